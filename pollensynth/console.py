@@ -1,0 +1,34 @@
+"""Messages and progress bars. Both go to stderr, which leaves stdout to results."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+
+# Labels and file names are users' text, so brackets and colons in them must not be read as markup.
+stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    stderr.print(message)
+
+
+def progress_bar() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=stderr,
+        transient=True,
+        redirect_stdout=False,
+        disable=not stderr.is_terminal,
+    )
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    with progress_bar() as bar:
+        yield from bar.track(items, total=total, description=description)

@@ -1,0 +1,1 @@
+"""The built set on disk."""

@@ -1,0 +1,1 @@
+"""Annotation file formats, each read and written in one place."""

@@ -1,0 +1,37 @@
+"""What every annotation format is read into."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pollensynth.boxes import Box
+from pollensynth.errors import Skipped
+
+# As in COCO: polygons of the form [x0, y0, x1, y1, ...], or a run-length encoding.
+Segmentation = list[list[float]] | dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """One labelled object, in pixels of the upright image. A crowd is neither object nor background."""
+
+    label: str
+    box_xyxy: Box
+    segmentation: Segmentation | None = None
+    crowd: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AnnotatedImage:
+    path: Path
+    size: tuple[int, int] | None  # (width, height), where the annotations state it
+    regions: tuple[Region, ...] | None  # None if nobody annotated it; empty if it holds nothing
+    split: str | None = None  # train, val or test, where the set has a split of its own
+    synthetic: bool = False
+
+
+@dataclass
+class Annotations:
+    images: list[AnnotatedImage]
+    class_names: list[str]
+    skipped: list[Skipped] = field(default_factory=list)

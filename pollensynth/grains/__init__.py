@@ -1,0 +1,1 @@
+"""From crops and photos to cut-outs that can be pasted."""

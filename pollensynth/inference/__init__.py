@@ -1,0 +1,1 @@
+"""Running a trained network on photos of any size and scale."""

@@ -1,0 +1,1 @@
+"""Networks, and saving and loading a run."""

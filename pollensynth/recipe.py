@@ -1,0 +1,134 @@
+"""The recipe: what goes into a dataset, and how."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from pollensynth.settings import Settings, find_settings, load_settings
+from pollensynth.taxonomy import label_key
+
+Split = Literal["train", "val", "test"]
+Role = Literal["photos", "grains", "backgrounds"]
+Format = Literal["folders", "coco", "backgrounds"]
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip(". ") or re.search(r"[/\\\x00]", name):
+        raise ValueError(f"'{name}' is used as a folder name, so it needs a letter and no slash")
+    return name
+
+
+FolderName = Annotated[str, AfterValidator(_folder_name)]
+
+
+class ClassSpec(Settings):
+    name: str
+    family: str | None = None
+
+
+class SourceSpec(Settings):
+    use: str | None = None
+    name: FolderName
+    format: Format | None = None
+    path: Path | None = None
+    optional: bool = False
+    um_per_px: PositiveFloat | None = None
+    rename: dict[str, str] = Field(default_factory=dict)
+    ignore: tuple[str, ...] = ()
+    group: re.Pattern[str] | None = None
+    max_grains_per_class: PositiveInt | None = None
+    split: Split | Literal["keep"] | None = None
+    roles: tuple[Role, ...] = Field(("photos", "grains", "backgrounds"), min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_name(cls, values: Any) -> Any:
+        if isinstance(values, dict) and not values.get("name"):
+            return values | {"name": values.get("use") or Path(str(values.get("path"))).stem or "source"}
+        return values
+
+    @model_validator(mode="after")
+    def _check_location(self) -> Self:
+        if self.use is None and (self.format is None or self.path is None):
+            raise ValueError("a source needs either `use`, or both `format` and `path`")
+        return self
+
+
+class ConflictSpec(Settings):
+    prefer: tuple[str, ...] = ()
+
+
+class SynthesisSpec(Settings):
+    images: NonNegativeInt = 2000
+    size: int = Field(640, ge=64, le=4096)
+    grains: tuple[NonNegativeInt, PositiveInt] = (0, 20)
+    imbalance: float = Field(50, ge=1)
+    grain_px: Annotated[float, Field(ge=8)] | None = 64
+    um_per_px: PositiveFloat | None = None
+    boxes: Literal["source", "tight"] = "source"
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        if self.grains[0] > self.grains[1]:
+            raise ValueError("`grains` is [fewest, most], so the first number cannot be the larger")
+        if self.grain_px and self.grain_px > self.size / 2 and not self.um_per_px:
+            raise ValueError("`grain_px` is more than half of `size`. Lower the one or raise the other")
+        return self
+
+
+class SplitSpec(Settings):
+    val: float = Field(0.2, ge=0, lt=1)
+
+
+class Recipe(Settings):
+    name: FolderName = "dataset"
+    seed: NonNegativeInt = 0
+    labels: Literal["as-labelled", "genus"] = "as-labelled"
+    classes: tuple[ClassSpec, ...] = ()
+    sources: tuple[SourceSpec, ...]
+    conflicts: ConflictSpec = ConflictSpec()
+    synthesis: SynthesisSpec = SynthesisSpec()
+    split: SplitSpec = SplitSpec()
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _allow_bare_names(cls, classes: Any) -> Any:
+        if not isinstance(classes, list):
+            return classes
+        return [{"name": entry} if isinstance(entry, str) else entry for entry in classes]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        sources = [source.name for source in self.sources]
+        if not sources:
+            raise ValueError("`sources` is empty. List at least one")
+        for kind, names in ("source", sources), ("class", [label_key(entry.name) for entry in self.classes]):
+            if repeated := next((name for name in names if names.count(name) > 1), None):
+                raise ValueError(f"the {kind} '{repeated}' is listed twice. Give each its own name")
+        if unknown := [name for name in self.conflicts.prefer if name not in sources]:
+            raise ValueError(f"conflicts.prefer names '{unknown[0]}', which is not among the sources")
+        return self
+
+
+def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Read a recipe file or a shipped recipe. Source paths come back absolute."""
+    path = find_settings(name, "recipes")
+    recipe = load_settings(Recipe, path, overrides, name=path.stem)
+    sources = tuple(
+        source.model_copy(update={"path": (path.parent / source.path.expanduser()).resolve()})
+        if source.path
+        else source
+        for source in recipe.sources
+    )
+    return recipe.model_copy(update={"sources": sources})

@@ -1,0 +1,1 @@
+"""Which files belong together, and which side of the split each group takes."""

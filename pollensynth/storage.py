@@ -1,0 +1,40 @@
+"""Where files live, and how they are written so that a kill leaves no half of one."""
+
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_dir() -> Path:
+    """The per-user cache. POLLENSYNTH_CACHE moves it."""
+    return Path(os.environ.get("POLLENSYNTH_CACHE") or user_cache_path("pollensynth")).absolute()
+
+
+def shipped_dir(name: str) -> Path:
+    """`recipes` or `train`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    in_wheel = package / "shipped" / name
+    return in_wheel if in_wheel.is_dir() else package.parent / name
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def text_digest(*parts: object) -> str:
+    """A SHA-256 of values whose repr is the same in every process."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

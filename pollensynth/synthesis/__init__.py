@@ -1,0 +1,1 @@
+"""From cut-outs and backgrounds to scenes."""

@@ -1,0 +1,27 @@
+"""Labels as people write them, and the classes that they mean."""
+
+import re
+import unicodedata
+
+# Misspellings and vernacular names in the public sets, by the first word of the label.
+_GENUS_ALIASES = {
+    "myracroduon": "myracrodruon",
+    "eucalipto": "eucalyptus",
+    "causarina": "casuarina",
+    "chenopodiaceae": "amaranthaceae",
+    "palmaceae": "arecaceae",
+}
+
+
+def label_key(label: str) -> str:
+    """Equal for labels that differ only in case, spacing or Unicode form."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
+
+
+def genus_of(label: str) -> str:
+    """`zea_mays` gives `Zea`, and `poaceae_sp` gives `Poaceae_fam`: the HieraEdgeNet paper's classes."""
+    word = re.search(r"[^\W\d_]+", label_key(label))
+    if word is None:
+        return label
+    name = _GENUS_ALIASES.get(word[0], word[0]).capitalize()
+    return f"{name}_fam" if name.endswith("aceae") else name
