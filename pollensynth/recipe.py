@@ -20,7 +20,9 @@ from pollensynth.taxonomy import label_key
 
 Split = Literal["train", "val", "test"]
 Role = Literal["photos", "grains", "backgrounds"]
-Format = Literal["folders", "coco", "backgrounds"]
+Format = Literal[
+    "folders", "filenames", "coco", "yolo", "voc", "csv", "labelme", "fields", "backgrounds", "debris"
+]
 
 
 def _folder_name(name: str) -> str:
@@ -46,6 +48,7 @@ class SourceSpec(Settings):
     um_per_px: PositiveFloat | None = None
     rename: dict[str, str] = Field(default_factory=dict)
     ignore: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()  # take just the images that hold nothing but these labels
     group: re.Pattern[str] | None = None
     max_grains_per_class: PositiveInt | None = None
     split: Split | Literal["keep"] | None = None

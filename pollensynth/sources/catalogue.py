@@ -1,0 +1,45 @@
+"""The public sets that a recipe can name with `use`. The entries are in catalogue.yaml."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import yaml
+from pydantic import Field, PositiveFloat
+
+from pollensynth.errors import UserError
+from pollensynth.recipe import Format, SourceSpec
+from pollensynth.settings import Settings, suggest
+
+
+class Part(Settings):
+    """One kind of content in a source."""
+
+    format: Format | None = None  # None: recognised by content
+    folder: str | None = None  # found at any depth, since archives may or may not be wrapped
+
+
+class Entry(Settings):
+    title: str = ""
+    citation: str | None = None
+    licence: str | None = None  # only where it is known without asking the host
+    drawn: bool = False
+    parts: tuple[Part, ...] = (Part(),)
+    label_prefix: re.Pattern[str] | None = None  # cut from every label
+    rename: dict[str, str] = Field(default_factory=dict)
+    group: re.Pattern[str] | None = None
+    um_per_px: PositiveFloat | None = None
+
+
+@cache
+def catalogue() -> dict[str, Entry]:
+    entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    return {name: Entry.model_validate(entry) for name, entry in entries.items()}
+
+
+def entry_for(spec: SourceSpec) -> Entry:
+    """The catalogue's entry, or a blank one for a user's own source. The recipe's `format` wins."""
+    if spec.use is not None and spec.use not in catalogue():
+        raise UserError(f"use: '{spec.use}' is not in the catalogue. {suggest(spec.use, list(catalogue()))}")
+    entry = catalogue()[spec.use] if spec.use else Entry()
+    return entry.model_copy(update={"parts": (Part(format=spec.format),)}) if spec.format else entry

@@ -1,0 +1,81 @@
+"""From labels as the sources wrote them to the recipe's classes."""
+
+import unicodedata
+from dataclasses import replace
+
+from pollensynth.errors import UserError
+from pollensynth.formats.annotations import Region
+from pollensynth.recipe import Recipe, SourceSpec
+from pollensynth.settings import suggest
+from pollensynth.sources.catalogue import Entry
+from pollensynth.sources.layouts import Listed
+from pollensynth.taxonomy import genus_of, label_key
+
+
+class Labeller:
+    """Labels one source. `spellings` maps label keys to class names, and all sources share it."""
+
+    def __init__(self, recipe: Recipe, spec: SourceSpec, entry: Entry, spellings: dict[str, str]) -> None:
+        self._recipe, self._spec, self._entry, self._spellings = recipe, spec, entry, spellings
+        self._names: dict[str, list[str]] = {}
+
+    def label(self, images: list[Listed]) -> list[Listed]:
+        """The images with final labels, less those that the recipe does not want."""
+        wanted = [image for image in images if self._is_wanted(image)]
+        self._check_classes({label for image in wanted for label in self._used_labels(image)})
+        return [
+            replace(
+                image,
+                label=image.label and self._class_of(image.label),
+                regions=tuple(map(self._label_region, image.regions)),
+            )
+            for image in wanted
+        ]
+
+    def unused_labels(self) -> list[str]:
+        """Labels under `rename` and `ignore` that the source does not have: probably typing slips."""
+        seen = {label_key(name) for names in self._names.values() for name in names}
+        return [label for label in (*self._spec.rename, *self._spec.ignore) if label_key(label) not in seen]
+
+    def _names_of(self, label: str) -> list[str]:
+        """Every name that a label passes through, from the source's own to the class."""
+        if label not in self._names:
+            names = [label, self._entry.label_prefix.sub("", label) if self._entry.label_prefix else label]
+            for rename in self._entry.rename, self._spec.rename:
+                keys = set(map(label_key, names))
+                names += [new for old, new in rename.items() if label_key(old) in keys][:1]
+            tidy = " ".join(unicodedata.normalize("NFC", names[-1]).split())
+            self._names[label] = [*names, genus_of(tidy) if self._recipe.labels == "genus" else tidy]
+        return self._names[label]
+
+    def _is_among(self, label: str, choices: tuple[str, ...]) -> bool:
+        return bool(choices) and not set(map(label_key, choices)).isdisjoint(
+            map(label_key, self._names_of(label))
+        )
+
+    def _used_labels(self, image: Listed) -> set[str]:
+        return {label for label in image.labels if not self._is_among(label, self._spec.ignore)}
+
+    def _is_wanted(self, image: Listed) -> bool:
+        if image.label and not self._used_labels(image):
+            return False
+        only = self._spec.only
+        return not only or (bool(image.labels) and all(self._is_among(label, only) for label in image.labels))
+
+    def _class_of(self, label: str) -> str:
+        name = self._names_of(label)[-1]
+        return self._spellings.setdefault(label_key(name), name)
+
+    def _label_region(self, region: Region) -> Region:
+        crowd = region.crowd or self._is_among(region.label, self._spec.ignore)
+        return replace(region, label=self._class_of(region.label), crowd=crowd)
+
+    def _check_classes(self, labels: set[str]) -> None:
+        classes = [entry.name for entry in self._recipe.classes]
+        strangers = sorted(label for label in labels if classes and self._class_of(label) not in classes)
+        if strangers:
+            hint = suggest(self._class_of(strangers[0]), classes)
+            raise UserError(
+                f"{self._spec.name}: labels that are not among the recipe's `classes`: {', '.join(strangers)}. "
+                f"Add them there, or to the source's `rename` or `ignore`. {hint}"
+            )

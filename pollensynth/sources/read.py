@@ -1,0 +1,126 @@
+"""Reading one source, once its files are on this machine."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from pollensynth.boxes import as_boxes, box_areas, crop_boxes
+from pollensynth.errors import Skipped, UnreadableImage, UserError
+from pollensynth.images import image_size
+from pollensynth.parallel import parallel_map
+from pollensynth.recipe import SourceSpec, Split
+from pollensynth.sources.catalogue import Entry
+from pollensynth.sources.labels import Labeller
+from pollensynth.sources.layouts import Listed, list_parts
+from pollensynth.sources.source import SourceImage
+from pollensynth.storage import file_digest, text_digest
+
+_ROBOFLOW_COPY = re.compile(r"^(.+)\.rf\.[0-9a-f]+\.")  # augmented copies of one photo share this stem
+_SPARE_CROPS = 2  # times the cap, since some crops will fail to be cut out
+_FILES_WORTH_WORKERS = 5000
+
+
+class SourceReader:
+    def __init__(self, spec: SourceSpec, entry: Entry, root: Path) -> None:
+        self._spec, self._entry, self._root = spec, entry, root
+        self.skipped: list[Skipped] = []
+
+    def read(self, labeller: Labeller, seed: int, workers: int | None) -> list[SourceImage]:
+        listing = list_parts(self._root, self._entry.parts)
+        self._folder = Path(os.path.commonpath([self._root, *(item.path.parent for item in listing.images)]))
+        for skipped in listing.skipped:
+            self._skip(Path(skipped.origin), skipped.reason)
+        listed = self._sample(labeller.label(listing.images), seed)
+        paths = [item.path for item in listed]
+        workers = workers if len(paths) > _FILES_WORTH_WORKERS else 1
+        images = []
+        for probe, item in zip(parallel_map(_probe, paths, workers, self._spec.name), listed, strict=True):
+            if isinstance(probe, str):
+                self._skip(item.path, probe)
+            elif image := self._clip_boxes(self._describe(item, *probe)):
+                images.append(image)
+        return sorted(images, key=lambda image: image.origin)
+
+    def _inside(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._folder)).as_posix()
+
+    def _origin(self, path: Path) -> str:
+        return f"{self._spec.name}/{self._inside(path)}"
+
+    def _skip(self, path: Path, reason: str) -> None:
+        self.skipped.append(Skipped(self._origin(path), reason))
+
+    def _sample(self, listed: list[Listed], seed: int) -> list[Listed]:
+        """Spare hashing and cutting most of a huge set of crops."""
+        if self._spec.max_grains_per_class is None:
+            return listed
+        crops = defaultdict(list)
+        for item in sorted(listed, key=lambda item: text_digest(seed, self._inside(item.path))):
+            if item.kind == "crop":
+                crops[item.label].append(item)
+        limit = _SPARE_CROPS * self._spec.max_grains_per_class
+        others = [item for item in listed if item.kind != "crop"]
+        return others + [item for items in crops.values() for item in items[:limit]]
+
+    def _describe(self, item: Listed, digest: str, size: tuple[int, int]) -> SourceImage:
+        only_backgrounds = all(part.format == "backgrounds" for part in self._entry.parts)
+        return SourceImage(
+            item.path,
+            self._spec.name,
+            self._origin(item.path),
+            item.kind,
+            digest,
+            size,
+            item.label,
+            item.regions,
+            self._group_keys(item.path),
+            self._split(item),
+            ("backgrounds",) if only_backgrounds else self._spec.roles,
+            self._spec.um_per_px or self._entry.um_per_px,
+        )
+
+    def _group_keys(self, path: Path) -> tuple[str, ...]:
+        patterns = filter(None, (self._spec.group, self._entry.group, _ROBOFLOW_COPY))
+        matches = (pattern.search(path.name) or pattern.search(self._inside(path)) for pattern in patterns)
+        return tuple(
+            f"{self._spec.name}/{'/'.join(filter(None, match.groups())) or match[0]}"
+            for match in matches
+            if match
+        )
+
+    def _split(self, item: Listed) -> Split | None:
+        if self._spec.split != "keep":
+            return self._spec.split
+        if item.split is None:
+            raise UserError(
+                f"{item.path}: `split: keep` needs the source's own split, but this file is in no train, val "
+                "or test part. Move it into one, or take `split: keep` out of the recipe."
+            )
+        return cast(Split, item.split)
+
+    def _clip_boxes(self, image: SourceImage) -> SourceImage | None:
+        if not image.regions:
+            return image
+        boxes, _ = crop_boxes(as_boxes([region.box_xyxy for region in image.regions]), (0, 0, *image.size))
+        kept = np.flatnonzero(box_areas(boxes) > 0)
+        if not len(kept):  # it must not pass for a grain-free photo
+            self._skip(image.path, "none of its boxes has any area inside the image")
+            return None
+        if lost := len(boxes) - len(kept):
+            self._skip(image.path, f"{lost} of its boxes, with no area inside the image")
+        regions = (replace(image.regions[index], box_xyxy=tuple(boxes[index].tolist())) for index in kept)
+        return replace(image, regions=tuple(regions))
+
+
+def _probe(path: Path) -> tuple[str, tuple[int, int]] | str:
+    """A file's digest and upright size, or why it has none."""
+    try:
+        size = image_size(path)
+    except UnreadableImage as error:
+        return error.reason
+    return file_digest(path), size
