@@ -1,0 +1,141 @@
+"""Bring a source's files into the cache: from its host, from the user's hand, or from a local archive."""
+
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from pollensynth.console import say
+from pollensynth.errors import UserError
+from pollensynth.sources.fetch.archives import ARCHIVE_SUFFIX, path_inside, unpack
+from pollensynth.sources.fetch.cache import Entry, Fetched
+from pollensynth.sources.fetch.hosts import HostedFile, Listing, list_files
+from pollensynth.sources.fetch.remote import Remote
+from pollensynth.sources.fetch.transfer import download, matches
+from pollensynth.sources.fetch.web import HostError, Unreachable
+from pollensynth.storage import cache_dir, file_digest, text_digest
+
+
+def fetch(name: str, remote: Remote) -> Fetched:
+    """The source's files, unpacked. Once they are cached, this makes no request."""
+    entry = _entry(name, remote)
+    try:
+        return entry.read_or_fill(lambda: _fill(entry, name, remote))
+    except HostError as error:
+        _hand_folder(name).mkdir(parents=True, exist_ok=True)
+        offline = " With no network, `pollensynth build demo` still works."
+        raise UserError(
+            f"{name}: {error}. Try again later, or download it by hand from {remote.page} "
+            f"and put it in {_hand_folder(name)}{'.' + offline if isinstance(error, Unreachable) else '.'}"
+        ) from None
+
+
+def is_cached(name: str, remote: Remote) -> bool:
+    return _entry(name, remote).read() is not None
+
+
+def announce(sources: Sequence[tuple[str, Remote]]) -> None:
+    """Say how much there is to download. A host that fails is left for `fetch` to report."""
+    missing = [source for source in sources if not is_cached(*source)]
+    if not missing:
+        return
+    with ThreadPoolExecutor(len(missing)) as pool:
+        sizes = list(pool.map(lambda source: _size(*source), missing))
+    total = decimal(sum(filter(None, sizes)))
+    amount = f"about {total}" if all(sizes) else f"at least {total}" if any(sizes) else "an unknown amount"
+    say(f"To download: {amount}, into {cache_dir()}")
+    for (name, _), size in zip(missing, sizes, strict=True):
+        say(f"  {name}: {decimal(size) if size else 'size unknown'}")
+
+
+def open_local(path: Path) -> Fetched:
+    """A folder or a plain file as it is. An archive, or a folder of only archives, is unpacked to the cache."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder. Check the source's `path`.")
+    files = {file.name: file for file in (_visible(path) if path.is_dir() else [path])}
+    if not files or not all(ARCHIVE_SUFFIX.search(name) and file.is_file() for name, file in files.items()):
+        return Fetched(path)
+    provenance = _checksums(files)
+    entry = Entry("archive", provenance)
+    return entry.read_or_fill(lambda: Fetched(_place(files, entry.root), provenance))
+
+
+def _entry(name: str, remote: Remote) -> Entry:
+    return Entry(name, remote.model_dump(exclude_defaults=True))
+
+
+def _hand_folder(name: str) -> Path:
+    return cache_dir() / "by-hand" / name
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*"))
+
+
+def _size(name: str, remote: Remote) -> int:
+    try:
+        return sum(file.size or 0 for file in list_files(name, remote).files)
+    except HostError:
+        return 0
+
+
+def _fill(entry: Entry, name: str, remote: Remote) -> Fetched:
+    by_hand = {path.name: path for path in _visible(_hand_folder(name)) if path.is_file()}
+    try:
+        listing = list_files(name, remote)
+    except HostError:
+        if len(by_hand) < max(len(remote.files), 1):
+            raise
+        listing, files = Listing([]), by_hand
+    else:
+        if len(listing.files) == len(by_hand) == 1:  # browsers choose names of their own
+            by_hand = {listing.files[0].name: by_hand.popitem()[1]}
+        files = {file.name: _obtain(file, by_hand.get(file.name), listing, entry) for file in listing.files}
+    provenance = {
+        "host": remote.host,
+        "address": remote.page,
+        "version": listing.version,
+        "by_hand": sorted(files.keys() & by_hand.keys()),
+    }
+    return Fetched(
+        _place(files, entry.root), provenance | _checksums(files), listing.licence, listing.licence_url
+    )
+
+
+def _obtain(file: HostedFile, by_hand: Path | None, listing: Listing, entry: Entry) -> Path:
+    if by_hand is None:
+        return download(
+            file, entry.downloads / text_digest(file.name, file.size, file.checksum, listing.version)[:12]
+        )
+    if not matches(by_hand, file.checksum):
+        raise UserError(
+            f"{by_hand}: its checksum is not the host's {file.checksum} for {file.name}. "
+            "Download it again, or delete it."
+        )
+    return by_hand
+
+
+def _checksums(files: dict[str, Path]) -> dict[str, Any]:
+    return {
+        "files": [
+            {"name": name, "bytes": path.stat().st_size, "sha256": file_digest(path)}
+            for name, path in sorted(files.items())
+        ]
+    }
+
+
+def _place(files: dict[str, Path], root: Path) -> Path:
+    """A lone file must be an archive. Among several, each archive gets a folder of its own name."""
+    for name, path in files.items():
+        if len(files) == 1:
+            unpack(path, root, name)
+        elif ARCHIVE_SUFFIX.search(name):
+            unpack(path, path_inside(root, ARCHIVE_SUFFIX.sub("", name), path), name)
+        else:
+            target = path_inside(root, name, path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+    return root

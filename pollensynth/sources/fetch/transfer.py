@@ -1,0 +1,83 @@
+"""Download one file: resumed where it stopped, and checked before it takes its name."""
+
+import base64
+import hashlib
+import re
+import shutil
+from pathlib import Path
+
+from requests import Response
+from rich.filesize import decimal
+
+from pollensynth.console import progress_bar
+from pollensynth.sources.fetch.archives import no_room, room_in
+from pollensynth.sources.fetch.hosts import HostedFile
+from pollensynth.sources.fetch.web import HostError, Transient, Unreachable, send, with_retries
+
+CHUNK_BYTES = 1 << 16
+
+
+def download(file: HostedFile, folder: Path) -> Path:
+    """`folder` belongs to this version of this file, and keeps the part that has arrived."""
+    complete = folder / f"download{Path(file.name).suffix}"
+    if not complete.exists():
+        with_retries(lambda: _attempt(file, folder), on=(Transient, Unreachable)).replace(complete)
+    return complete
+
+
+def matches(path: Path, checksum: str | None) -> bool:
+    if checksum is None:
+        return True
+    algorithm, _, expected = checksum.partition(":")
+    digest = (
+        hashlib.sha1(b"blob %d\0" % path.stat().st_size) if algorithm == "git" else hashlib.new(algorithm)
+    )
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, lambda: digest).hexdigest() == expected.lower()
+
+
+def _attempt(file: HostedFile, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    partial, validator = folder / "partial", folder / "validator"
+    # Asking for the last byte again keeps the range valid when all of the file is already here.
+    offset = max(partial.stat().st_size - 1, 0) if partial.exists() else 0
+    resume = {"Range": f"bytes={offset}-", "If-Range": validator.read_text()} if offset else {}
+    with send(file.request, {key: value for key, value in resume.items() if value}) as response:
+        if response.status_code == 200:
+            offset = 0
+            validator.write_text(response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
+        _receive(response, partial, offset, file.name)
+    if fault := _fault(partial, file, file.checksum or _storage_checksum(response)):
+        shutil.rmtree(folder)
+        raise Transient(fault) if offset else HostError(fault)
+    return partial
+
+
+def _receive(response: Response, partial: Path, offset: int, name: str) -> None:
+    length = response.headers.get("Content-Length", "")
+    remaining = int(length) if length.isdecimal() else 0
+    if remaining > room_in(partial.parent):
+        raise no_room(f"{name} ({decimal(remaining)})", partial.parent)
+    with partial.open("ab") as output, progress_bar() as bar:
+        output.truncate(offset)
+        task = bar.add_task(f"Downloading {name}", total=offset + remaining or None, completed=offset)
+        for chunk in response.iter_content(CHUNK_BYTES):
+            bar.advance(task, output.write(chunk))
+
+
+def _storage_checksum(response: Response) -> str | None:
+    """Kaggle's API gives no checksum, but the storage that it redirects to does."""
+    md5 = re.search(r"md5=([A-Za-z0-9+/]{22}==)", response.headers.get("x-goog-hash", ""))
+    return f"md5:{base64.b64decode(md5[1]).hex()}" if md5 else None
+
+
+def _fault(path: Path, file: HostedFile, checksum: str | None) -> str | None:
+    if checksum and matches(path, checksum):
+        return None
+    with path.open("rb") as content:
+        start = content.read(1024)
+    if not start:
+        return f"the host sent nothing in place of {file.name}"
+    if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|script|meta)", start, re.IGNORECASE):
+        return f"the host sent a web page in place of {file.name}"
+    return f"{file.name} arrived with a checksum other than the host's {checksum}" if checksum else None
