@@ -39,7 +39,7 @@ def path_inside(folder: Path, name: str, container: object) -> Path:
 
 
 def unpack(archive: Path, folder: Path, label: str) -> None:
-    """Unpack into a new `folder`. `label` is the archive's name in progress bars."""
+    """`label` is the archive's name in progress bars."""
     libarchive = _load_libarchive()
     folder.mkdir(parents=True, exist_ok=True)
     size, room, written = archive.stat().st_size, room_in(folder), 0
@@ -55,6 +55,8 @@ def unpack(archive: Path, folder: Path, label: str) -> None:
                 bar.update(task, completed=members.bytes_read)
     except libarchive.ArchiveError as error:
         raise _unusable(archive, error.msg or "it is damaged") from None
+    except OSError as error:
+        raise _unusable(archive, f"{error.filename or folder}: {error.strerror}") from None
     if not any(folder.iterdir()):
         raise _unusable(archive, "it holds no files")
 

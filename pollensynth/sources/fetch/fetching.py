@@ -12,7 +12,7 @@ from pollensynth.console import say
 from pollensynth.errors import UserError
 from pollensynth.sources.fetch.archives import ARCHIVE_SUFFIX, path_inside, unpack
 from pollensynth.sources.fetch.cache import Entry, Fetched
-from pollensynth.sources.fetch.hosts import HostedFile, Listing, list_files
+from pollensynth.sources.fetch.hosts import HostedFile, Listing, list_files, total_size
 from pollensynth.sources.fetch.remote import Remote
 from pollensynth.sources.fetch.transfer import download, matches
 from pollensynth.sources.fetch.web import HostError, Unreachable
@@ -26,10 +26,11 @@ def fetch(name: str, remote: Remote) -> Fetched:
         return entry.read_or_fill(lambda: _fill(entry, name, remote))
     except HostError as error:
         _hand_folder(name).mkdir(parents=True, exist_ok=True)
-        offline = " With no network, `pollensynth build demo` still works."
+        wanted = f"the files that match {' and '.join(remote.files)}" if remote.files else "the data"
+        offline = "With no network, `pollensynth build demo` still works. " * isinstance(error, Unreachable)
         raise UserError(
-            f"{name}: {error}. Try again later, or download it by hand from {remote.page} "
-            f"and put it in {_hand_folder(name)}{'.' + offline if isinstance(error, Unreachable) else '.'}"
+            f"{name}: {error}. {offline}Try again later, or download {wanted} by hand "
+            f"from {remote.page} into {_hand_folder(name)}"
         ) from None
 
 
@@ -39,7 +40,7 @@ def is_cached(name: str, remote: Remote) -> bool:
 
 def announce(sources: Sequence[tuple[str, Remote]]) -> None:
     """Say how much there is to download. A host that fails is left for `fetch` to report."""
-    missing = [source for source in sources if not is_cached(*source)]
+    missing = [source for source in sources if not is_cached(*source) and not _all_by_hand(*source)]
     if not missing:
         return
     with ThreadPoolExecutor(len(missing)) as pool:
@@ -52,7 +53,7 @@ def announce(sources: Sequence[tuple[str, Remote]]) -> None:
 
 
 def open_local(path: Path) -> Fetched:
-    """A folder or a plain file as it is. An archive, or a folder of only archives, is unpacked to the cache."""
+    """A folder or plain file as it is. An archive, or a folder of only archives, is unpacked to the cache."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the source's `path`.")
     files = {file.name: file for file in (_visible(path) if path.is_dir() else [path])}
@@ -71,23 +72,32 @@ def _hand_folder(name: str) -> Path:
     return cache_dir() / "by-hand" / name
 
 
+def _by_hand(name: str) -> dict[str, Path]:
+    return {path.name: path for path in _visible(_hand_folder(name)) if path.is_file()}
+
+
+def _all_by_hand(name: str, remote: Remote) -> bool:
+    """As far as can be told without the host's list."""
+    return len(_by_hand(name)) >= max(len(remote.files), 1)
+
+
 def _visible(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*"))
 
 
 def _size(name: str, remote: Remote) -> int:
     try:
-        return sum(file.size or 0 for file in list_files(name, remote).files)
+        return total_size(name, remote)
     except HostError:
         return 0
 
 
 def _fill(entry: Entry, name: str, remote: Remote) -> Fetched:
-    by_hand = {path.name: path for path in _visible(_hand_folder(name)) if path.is_file()}
+    by_hand = _by_hand(name)
     try:
         listing = list_files(name, remote)
     except HostError:
-        if len(by_hand) < max(len(remote.files), 1):
+        if not _all_by_hand(name, remote):
             raise
         listing, files = Listing([]), by_hand
     else:

@@ -12,14 +12,14 @@ from urllib.parse import quote, unquote
 import orjson
 
 from pollensynth.sources.fetch.remote import Remote, public_address
-from pollensynth.sources.fetch.web import HostError, Request, ask
+from pollensynth.sources.fetch.web import HostError, Request, content_length, get_json, send
 
 
 @dataclass(frozen=True)
 class HostedFile:
     name: str
     request: Request
-    size: int | None = None  # bytes
+    size: int = 0  # bytes, where known
     checksum: str | None = None  # md5:<hex>, sha256:<hex> or git:<hex>
     id: str = ""
 
@@ -35,7 +35,10 @@ class Listing:
 def list_files(name: str, remote: Remote) -> Listing:
     """The files that `remote` selects."""
     if remote.url is not None:
-        return _plain_url(_mirror(name, remote.url))
+        url = _mirror(name, remote.url)
+        return Listing(
+            [HostedFile(unquote(public_address(url)).rstrip("/").rpartition("/")[2], Request(url))]
+        )
     hosts = {"figshare": _figshare, "zenodo": _zenodo, "kaggle": _kaggle, "huggingface": _huggingface}
     try:
         listing = hosts[remote.host](remote)
@@ -46,8 +49,17 @@ def list_files(name: str, remote: Remote) -> Listing:
     return replace(listing, files=_select(listing.files, remote.files or ("*",)))
 
 
+def total_size(name: str, remote: Remote) -> int:
+    """In bytes; 0 if the host does not say."""
+    files = list_files(name, remote).files
+    if remote.url is None:
+        return sum(file.size for file in files)
+    with send(replace(files[0].request, method="HEAD")) as response:
+        return content_length(response)
+
+
 def _select(files: list[HostedFile], patterns: tuple[str, ...]) -> list[HostedFile]:
-    chosen = {}
+    chosen: dict[str, HostedFile] = {}
     for pattern in patterns:
         matches = [f for f in files if f.id == pattern or fnmatchcase(f.name.lower(), pattern.lower())]
         if not matches:
@@ -62,18 +74,8 @@ def _mirror(name: str, default: str) -> str:
     )
 
 
-def _json(request: Request) -> Any:
-    return orjson.loads(ask(request, lambda response: response.content))
-
-
-def _plain_url(url: str) -> Listing:
-    length = ask(Request(url), lambda response: response.headers.get("Content-Length", ""))
-    name = unquote(public_address(url)).rstrip("/").rpartition("/")[2]
-    return Listing([HostedFile(name, Request(url), int(length) if length.isdecimal() else None)])
-
-
 def _figshare(remote: Remote) -> Listing:
-    article = _json(
+    article, _ = get_json(
         Request(f"{_mirror('figshare', 'https://api.figshare.com')}/v2/articles/{remote.figshare}")
     )
     files = [
@@ -92,7 +94,7 @@ def _figshare(remote: Remote) -> Listing:
 
 
 def _zenodo(remote: Remote) -> Listing:
-    record = _json(Request(f"{_mirror('zenodo', 'https://zenodo.org')}/api/records/{remote.zenodo}"))
+    record, _ = get_json(Request(f"{_mirror('zenodo', 'https://zenodo.org')}/api/records/{remote.zenodo}"))
     files = [
         HostedFile(file["key"], Request(file["links"]["self"]), file["size"], file["checksum"])
         for file in record.get("files") or ()
@@ -109,10 +111,10 @@ def _kaggle(remote: Remote) -> Listing:
     service = f"{_mirror('kaggle', default)}/v1/datasets.DatasetApiService"
     owner, slug = str(remote.kaggle).split("/")
     body, headers = {"ownerSlug": owner, "datasetSlug": slug}, _kaggle_login()
-    dataset = _json(Request(f"{service}/GetDataset", body, headers))
+    dataset, _ = get_json(Request(f"{service}/GetDataset", headers, "POST", body))
     version = dataset["currentVersionNumber"]
-    request = Request(f"{service}/DownloadDataset", body | {"datasetVersionNumber": version}, headers)
-    archive = HostedFile(f"{slug}.zip", request, int(dataset.get("totalBytes", 0)) or None)
+    request = Request(f"{service}/DownloadDataset", headers, "POST", body | {"datasetVersionNumber": version})
+    archive = HostedFile(f"{slug}.zip", request, int(dataset.get("totalBytes", 0)))
     return Listing([archive], version, dataset.get("licenseName"))
 
 
@@ -134,11 +136,11 @@ def _huggingface(remote: Remote) -> Listing:
 
     hub, repository = _mirror("huggingface", constants.ENDPOINT), f"datasets/{remote.huggingface}"
     headers = {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
-    info = _json(Request(f"{hub}/api/{repository}", headers=headers))
+    info, _ = get_json(Request(f"{hub}/api/{repository}", headers))
     files = [
         HostedFile(
             file["path"],
-            Request(f"{hub}/{repository}/resolve/{info['sha']}/{quote(file['path'])}", headers=headers),
+            Request(f"{hub}/{repository}/resolve/{info['sha']}/{quote(file['path'])}", headers),
             file["size"],
             f"sha256:{file['lfs']['oid']}" if file.get("lfs") else f"git:{file['oid']}",
         )
@@ -151,8 +153,5 @@ def _huggingface(remote: Remote) -> Listing:
 
 def _pages(url: str | None, headers: dict[str, str]) -> Iterator[Any]:
     while url:
-        content, links = ask(
-            Request(url, headers=headers), lambda response: (response.content, response.links)
-        )
-        yield from orjson.loads(content)
-        url = links.get("next", {}).get("url")
+        entries, url = get_json(Request(url, headers))
+        yield from entries

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 from pollensynth.settings import Settings
 
 _PAGES = {
-    "figshare": "https://doi.org/10.6084/m9.figshare.{}",
+    "figshare": "https://figshare.com/articles/dataset/_/{}",
     "zenodo": "https://zenodo.org/records/{}",
     "kaggle": "https://www.kaggle.com/datasets/{}",
     "huggingface": "https://huggingface.co/datasets/{}",

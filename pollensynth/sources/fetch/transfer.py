@@ -6,13 +6,22 @@ import re
 import shutil
 from pathlib import Path
 
+import orjson
 from requests import Response
 from rich.filesize import decimal
 
 from pollensynth.console import progress_bar
 from pollensynth.sources.fetch.archives import no_room, room_in
 from pollensynth.sources.fetch.hosts import HostedFile
-from pollensynth.sources.fetch.web import HostError, Transient, Unreachable, send, with_retries
+from pollensynth.sources.fetch.web import (
+    HostError,
+    Transient,
+    Unreachable,
+    content_length,
+    send,
+    with_retries,
+)
+from pollensynth.storage import write_atomically
 
 CHUNK_BYTES = 1 << 16
 
@@ -21,7 +30,7 @@ def download(file: HostedFile, folder: Path) -> Path:
     """`folder` belongs to this version of this file, and keeps the part that has arrived."""
     complete = folder / f"download{Path(file.name).suffix}"
     if not complete.exists():
-        with_retries(lambda: _attempt(file, folder), on=(Transient, Unreachable)).replace(complete)
+        with_retries(lambda: _attempt(file, folder)).replace(complete)
     return complete
 
 
@@ -37,25 +46,30 @@ def matches(path: Path, checksum: str | None) -> bool:
 
 
 def _attempt(file: HostedFile, folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    partial, validator = folder / "partial", folder / "validator"
+    partial, record = folder / "partial", folder / "first-response.json"
     # Asking for the last byte again keeps the range valid when all of the file is already here.
     offset = max(partial.stat().st_size - 1, 0) if partial.exists() else 0
-    resume = {"Range": f"bytes={offset}-", "If-Range": validator.read_text()} if offset else {}
-    with send(file.request, {key: value for key, value in resume.items() if value}) as response:
-        if response.status_code == 200:
-            offset = 0
-            validator.write_text(response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
-        _receive(response, partial, offset, file.name)
-    if fault := _fault(partial, file, file.checksum or _storage_checksum(response)):
+    first = orjson.loads(record.read_bytes()) if offset else {}
+    resume = {"Range": f"bytes={offset}-", "If-Range": first["validator"]} if offset else {}
+    try:
+        with send(file.request, {key: value for key, value in resume.items() if value}) as response:
+            if response.status_code == 200 or not offset:
+                offset, first = 0, _identity(response)
+                partial.unlink(missing_ok=True)
+                write_atomically(record, orjson.dumps(first))
+            _receive(response, partial, offset, file.name)
+    except Unreachable as error:
+        if offset:  # the host was there before
+            raise Transient(str(error)) from None
+        raise
+    if fault := _fault(partial, file.name, file.checksum or first["checksum"]):
         shutil.rmtree(folder)
         raise Transient(fault) if offset else HostError(fault)
     return partial
 
 
 def _receive(response: Response, partial: Path, offset: int, name: str) -> None:
-    length = response.headers.get("Content-Length", "")
-    remaining = int(length) if length.isdecimal() else 0
+    remaining = content_length(response)
     if remaining > room_in(partial.parent):
         raise no_room(f"{name} ({decimal(remaining)})", partial.parent)
     with partial.open("ab") as output, progress_bar() as bar:
@@ -65,19 +79,22 @@ def _receive(response: Response, partial: Path, offset: int, name: str) -> None:
             bar.advance(task, output.write(chunk))
 
 
-def _storage_checksum(response: Response) -> str | None:
-    """Kaggle's API gives no checksum, but the storage that it redirects to does."""
+def _identity(response: Response) -> dict[str, str | None]:
+    """What says that a later part belongs to the same file. Kaggle gives its checksum only here."""
     md5 = re.search(r"md5=([A-Za-z0-9+/]{22}==)", response.headers.get("x-goog-hash", ""))
-    return f"md5:{base64.b64decode(md5[1]).hex()}" if md5 else None
+    return {
+        "validator": response.headers.get("ETag") or response.headers.get("Last-Modified"),
+        "checksum": f"md5:{base64.b64decode(md5[1]).hex()}" if md5 else None,
+    }
 
 
-def _fault(path: Path, file: HostedFile, checksum: str | None) -> str | None:
+def _fault(path: Path, name: str, checksum: str | None) -> str | None:
     if checksum and matches(path, checksum):
         return None
     with path.open("rb") as content:
         start = content.read(1024)
     if not start:
-        return f"the host sent nothing in place of {file.name}"
+        return f"the host sent nothing in place of {name}"
     if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|script|meta)", start, re.IGNORECASE):
-        return f"the host sent a web page in place of {file.name}"
-    return f"{file.name} arrived with a checksum other than the host's {checksum}" if checksum else None
+        return f"the host sent a web page in place of {name}"
+    return f"{name} arrived with a checksum other than the host's {checksum}" if checksum else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, TypeVar
 
+import orjson
 import requests
 import tenacity
 from urllib3.exceptions import InvalidHeader, MaxRetryError
@@ -27,7 +28,7 @@ class HostError(Exception):
 
 
 class Unreachable(HostError):
-    """No connection was made."""
+    """No connection was made. Not retried, so that a build with no network fails at once."""
 
 
 class Transient(HostError):
@@ -41,8 +42,9 @@ class Transient(HostError):
 @dataclass(frozen=True, repr=False)
 class Request:
     url: str
-    body: dict[str, Any] | None = None  # makes it a POST
     headers: dict[str, str] = field(default_factory=dict)
+    method: str = "GET"
+    body: dict[str, Any] | None = None
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def send(request: Request, headers: dict[str, str] | None = None) -> Iterator[re
     identity = {"User-Agent": f"pollensynth/{version('pollensynth')}", "Accept-Encoding": "identity"}
     try:
         with requests.request(
-            "POST" if request.body else "GET",
+            request.method,
             request.url,
             json=request.body,
             headers=identity | request.headers | (headers or {}),
@@ -90,9 +92,15 @@ def _check_status(response: requests.Response, address: str) -> None:
     raise HostError(f"{reason}, so it may need a login" if status in (401, 403) else reason)
 
 
-def with_retries(attempt: Callable[[], T], on: tuple[type[HostError], ...] = (Transient,)) -> T:
+def content_length(response: requests.Response) -> int:
+    """0 if the host does not say."""
+    length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else 0
+
+
+def with_retries(attempt: Callable[[], T]) -> T:
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(on),
+        retry=tenacity.retry_if_exception_type(Transient),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         wait=_pause_s,
         before_sleep=lambda state: say(f"Trying again in {state.upcoming_sleep:.0f} s: {_error(state)}."),
@@ -108,11 +116,11 @@ def _pause_s(state: tenacity.RetryCallState) -> float:
     return max(getattr(_error(state), "pause_s", 0), FIRST_PAUSE_S * 2 ** (state.attempt_number - 1))
 
 
-def ask(request: Request, read: Callable[[requests.Response], T]) -> T:
-    """What `read` takes from the response. An unreachable host is not tried twice, so it fails fast."""
+def get_json(request: Request) -> tuple[Any, str | None]:
+    """The parsed answer, and the address of its next page."""
 
-    def attempt() -> T:
+    def attempt() -> tuple[Any, str | None]:
         with send(request) as response:
-            return read(response)
+            return orjson.loads(response.content), response.links.get("next", {}).get("url")
 
     return with_retries(attempt)
