@@ -1,0 +1,130 @@
+"""Convolutional and attention blocks of the YOLO family, as HieraEdgeNet uses them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+Unit = Callable[[int], nn.Module]  # makes a block that keeps the given number of channels
+
+
+class Conv(nn.Module):
+    """Convolution with "same" padding, batch norm and, unless `linear`, SiLU."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        linear: bool = False,
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
+        self.activation = nn.Identity() if linear else nn.SiLU(inplace=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(x)))
+
+    def fold_norm(self) -> None:
+        if isinstance(self.norm, nn.BatchNorm2d):
+            self.conv = fuse_conv_bn_eval(self.conv, self.norm)
+            self.norm = nn.Identity()
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, expansion: float = 0.5) -> None:
+        super().__init__()
+        hidden = int(channels * expansion)
+        self.body = nn.Sequential(Conv(channels, hidden, 3), Conv(hidden, channels, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x)
+
+
+class C3k(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        half = channels // 2
+        self.deep = nn.Sequential(Conv(channels, half), Bottleneck(half, 1), Bottleneck(half, 1))
+        self.shallow = Conv(channels, half)
+        self.merge = Conv(2 * half, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.merge(torch.cat([self.deep(x), self.shallow(x)], 1))
+
+
+class C3k2(nn.Module):
+    """Its two halves are separate convolutions, so that each can be pruned."""
+
+    def __init__(self, inputs: int, outputs: int, expansion: float, unit: Unit) -> None:
+        super().__init__()
+        hidden = int(outputs * expansion)
+        self.first_half = Conv(inputs, hidden)
+        self.second_half = Conv(inputs, hidden)
+        self.unit = unit(hidden)
+        self.merge = Conv(3 * hidden, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        second = self.second_half(x)
+        return self.merge(torch.cat([self.first_half(x), second, self.unit(second)], 1))
+
+
+class AttentionBlock(nn.Module):
+    """Self-attention over the whole map, then an MLP, each with a shortcut."""
+
+    HEAD_CHANNELS = 32
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.qkv = Conv(channels, 3 * channels, linear=True)
+        self.position = Conv(channels, channels, 7, groups=channels, linear=True)
+        self.project = Conv(channels, channels, linear=True)
+        self.mlp = nn.Sequential(Conv(channels, 2 * channels), Conv(2 * channels, channels, linear=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.qkv(x).chunk(3, 1)
+        attended = F.scaled_dot_product_attention(*map(self._heads, (query, key, value)))
+        attended = attended.transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        x = x + self.project(attended + self.position(value))
+        return x + self.mlp(x)
+
+    def _heads(self, x: Tensor) -> Tensor:
+        """(batch, channels, height, width) to (batch, heads, positions, HEAD_CHANNELS)."""
+        return x.permute(0, 2, 3, 1).flatten(1, 2).unflatten(2, (-1, self.HEAD_CHANNELS)).transpose(1, 2)
+
+
+def attention_pair(channels: int) -> nn.Module:
+    return nn.Sequential(AttentionBlock(channels), AttentionBlock(channels))
+
+
+class A2C2f(nn.Module):
+    def __init__(self, inputs: int, outputs: int, depth: int, unit: Unit) -> None:
+        super().__init__()
+        hidden = outputs // 2
+        self.reduce = Conv(inputs, hidden)
+        self.units = nn.ModuleList(unit(hidden) for _ in range(depth))
+        self.merge = Conv((depth + 1) * hidden, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        stages = [self.reduce(x)]
+        for unit in self.units:
+            stages.append(unit(stages[-1]))
+        return self.merge(torch.cat(stages, 1))
+
+
+class SPPF(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.reduce = Conv(channels, channels // 2)
+        self.merge = Conv(channels // 2 * 4, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        stages = [self.reduce(x)]
+        for _ in range(3):
+            stages.append(F.max_pool2d(stages[-1], 5, 1, 2))
+        return self.merge(torch.cat(stages, 1))

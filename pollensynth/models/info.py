@@ -1,0 +1,26 @@
+"""The size of a network."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from pollensynth.models.hieraedgenet import HieraEdgeNet
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    parameters: int
+    parameters_folded: int  # with batch norm merged into the convolutions
+    input_size: int
+    gflops: float  # of one image; a multiply-add counts as two, and the FFTs are left out
+
+
+def model_info(network: HieraEdgeNet, input_size: int = 640) -> ModelInfo:
+    folded = copy.deepcopy(network)
+    folded.fold_norms()
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        folded(torch.zeros(1, input_size, input_size, 3, dtype=torch.uint8))
+    counts = [sum(parameter.numel() for parameter in each.parameters()) for each in (network, folded)]
+    return ModelInfo(counts[0], counts[1], input_size, round(counter.get_total_flops() / 1e9, 2))
