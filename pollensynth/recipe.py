@@ -79,6 +79,7 @@ class SynthesisSpec(Settings):
     imbalance: float = Field(50, ge=1)
     grain_px: Annotated[float, Field(ge=8)] | None = 64
     um_per_px: PositiveFloat | None = None
+    clustering: float = Field(0.8, ge=0, le=1)
     boxes: Literal["source", "tight"] = "source"
 
     @model_validator(mode="after")

@@ -32,6 +32,11 @@ class SourceImage:
     um_per_px: float | None = None
 
     @property
+    def joins_set(self) -> bool:
+        """Whether the image itself becomes part of the built set."""
+        return self.kind == "photo" and "photos" in self.roles
+
+    @property
     def grains(self) -> list[Region]:
         return [region for region in self.regions if not region.crowd]
 

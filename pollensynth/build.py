@@ -1,0 +1,114 @@
+"""The build: recipe, sources, cut-outs, split, synthesis, one COCO set."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from pollensynth.dataset.annotations import write_annotations
+from pollensynth.dataset.folder import DEFAULT_PARENT, Dataset, open_dataset
+from pollensynth.dataset.manifest import describe_build, splits_of
+from pollensynth.dataset.staging import staged
+from pollensynth.errors import UserError
+from pollensynth.grains.harvest import Harvest, harvest
+from pollensynth.recipe import Recipe, load_recipe
+from pollensynth.sources.collect import collect_sources
+from pollensynth.sources.source import Collection
+from pollensynth.splitting.assign import Assignment, assign_splits
+from pollensynth.splitting.groups import distinct_images, find_groups
+from pollensynth.synthesis.picture import Picture
+from pollensynth.synthesis.plan import ScenePlan, plan_scenes
+from pollensynth.synthesis.scale import Scale, choose_scale
+from pollensynth.synthesis.scenes import write_scenes
+from pollensynth.synthesis.tiles import TiledPhoto, plan_tiles, write_tiles
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """Everything about a build that is settled before its images are drawn."""
+
+    collection: Collection
+    found: Harvest
+    assignment: Assignment
+    scale: Scale
+    photos: list[TiledPhoto]
+    scenes: list[ScenePlan]
+
+
+def build(
+    recipe: Recipe | str | Path,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    strict: bool = False,
+) -> Dataset:
+    """Build a recipe into `out`, by default data/<name>. The bytes do not depend on `workers`.
+
+    With `strict`, an optional source that cannot be had is an error.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    out = Path(out or DEFAULT_PARENT / recipe.name)
+    _refuse_nesting(recipe, out)
+    with staged(out) as root:
+        plan = plan_build(recipe, workers, strict)
+        images = root / "images"
+        for split in splits_of([tile for photo in plan.photos for _, tile in photo.tiles]):
+            (images / split).mkdir(parents=True)
+        tiles = write_tiles(plan.photos, images, workers)
+        scenes = write_scenes(plan.scenes, plan.scale, recipe, images, workers)
+        pictures = tiles + scenes
+        for split in splits_of(pictures):
+            write_annotations(root, split, pictures, plan.collection, recipe)
+        skipped = plan.collection.skipped + plan.found.skipped + plan.assignment.skipped
+        notes = _crowding(plan.scenes, scenes)
+        manifest = describe_build(recipe, plan.collection, plan.found, plan.scale, pictures, skipped, notes)
+        (root / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+    return open_dataset(out)
+
+
+def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False) -> BuildPlan:
+    collection = collect_sources(recipe, workers, strict)
+    found = harvest(distinct_images(collection.images), recipe, workers)
+    _refuse_empty(found, recipe)
+    assignment = assign_splits(found, find_groups(collection.images), recipe)
+    scale = choose_scale(found, recipe.synthesis)
+    photos = plan_tiles(found.readable, assignment, scale, recipe.synthesis.size)
+    real = Counter(
+        (instance.region.label, tile.split)
+        for photo in photos
+        for _, tile in photo.tiles
+        for instance in tile.instances
+        if not instance.region.crowd
+    )
+    scenes = plan_scenes(found, assignment, scale, real, recipe) if recipe.synthesis.images else []
+    return BuildPlan(collection, found, assignment, scale, photos, scenes)
+
+
+def _refuse_nesting(recipe: Recipe, out: Path) -> None:
+    """A set inside its own source would feed its scenes to the next build as real images."""
+    for source in recipe.sources:
+        if source.path and source.path.is_relative_to(out.resolve()):
+            raise UserError(f"{out} holds the source '{source.name}'. Choose another folder with --out.")
+
+
+def _refuse_empty(found: Harvest, recipe: Recipe) -> None:
+    has_boxes = any(image.joins_set and image.grains for image in found.readable)
+    if not recipe.synthesis.images and not has_boxes:
+        raise UserError(
+            "synthesis.images is 0 and no source has photos with boxes, so the set would be empty."
+        )
+    if recipe.synthesis.images and not any(cutout.label for cutout in found.cutouts):
+        reasons = Counter(cutout.quality.weakness for cutout in found.rejected)
+        reasons.update(entry.reason for entry in found.skipped)
+        detail = "".join(f"; {count} {reason}" for reason, count in reasons.most_common(3))
+        remedy = (
+            "set synthesis.images to 0 to use the photos alone" if has_boxes else "check the sources' paths"
+        )
+        raise UserError(f"There are no grains to paste{detail}. Add a source of grains, or {remedy}.")
+
+
+def _crowding(plans: list[ScenePlan], scenes: list[Picture]) -> list[str]:
+    planned = sum(paste.cutout.label is not None for plan in plans for paste in plan.pastes)
+    lost = planned - sum(len(scene.instances) for scene in scenes)
+    advice = "Raise synthesis.size, or lower synthesis.grains or synthesis.grain_px."
+    return [f"{lost:,} of {planned:,} grains found no room in their scenes. {advice}"] if lost else []

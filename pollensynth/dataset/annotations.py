@@ -1,0 +1,85 @@
+"""Writing a built set's COCO files."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from pollensynth.dataset.folder import annotation_file
+from pollensynth.recipe import Recipe
+from pollensynth.sources.source import Collection
+from pollensynth.synthesis.picture import Instance, Picture
+from pollensynth.taxonomy import label_key
+
+
+def write_annotations(
+    root: Path, split: str, pictures: list[Picture], collection: Collection, recipe: Recipe
+) -> None:
+    families = {label_key(entry.name): entry.family for entry in recipe.classes}
+    class_ids = {name: index for index, name in enumerate(collection.class_names, 1)}
+    licence_ids = {source.spec.name: index for index, source in enumerate(collection.sources, 1)}
+    pictures = [picture for picture in pictures if picture.split == split]
+    annotations = [
+        _annotation(instance, picture, image_id, class_ids)
+        for image_id, picture in enumerate(pictures, 1)
+        for instance in picture.instances
+    ]
+    document = {
+        "info": {"description": f"{recipe.name} ({split}), built by pollensynth", "notes": collection.notes},
+        "licenses": [
+            {
+                "id": licence_ids[source.spec.name],
+                "name": source.credit.licence or "not stated",
+                "url": source.credit.licence_url or "",
+                "source": source.spec.name,
+            }
+            for source in collection.sources
+        ],
+        "categories": [
+            {"id": index, "name": name, "supercategory": families.get(label_key(name)) or "pollen"}
+            for name, index in class_ids.items()
+        ],
+        "images": [
+            {
+                "id": image_id,
+                "file_name": picture.file_name,
+                "width": picture.size[0],
+                "height": picture.size[1],
+                "license": licence_ids[picture.source],
+                "synthetic": picture.synthetic,
+                "source": picture.source,
+                "origin": picture.origin,
+            }
+            for image_id, picture in enumerate(pictures, 1)
+        ],
+        "annotations": [{"id": index, **entry} for index, entry in enumerate(annotations, 1)],
+    }
+    path = annotation_file(root, split)
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(orjson.dumps(document))
+
+
+def _annotation(
+    instance: Instance, picture: Picture, image_id: int, class_ids: dict[str, int]
+) -> dict[str, Any]:
+    region = instance.region
+    # Quarter pixels are exact in binary, so x + width never passes the image's edge by a rounding error.
+    x0, y0, x1, y1 = (round(value * 4) / 4 for value in region.box_xyxy)
+    entry = {
+        "image_id": image_id,
+        # COCO gives every crowd a class. An ignored label has none, so it borrows its neighbours'.
+        "category_id": class_ids.get(region.label) or _likeliest_class(picture, class_ids),
+        "bbox": [x0, y0, x1 - x0, y1 - y0],
+        "area": round(instance.area, 2),
+        "iscrowd": int(region.crowd),
+        "origin": instance.origin,
+        "group": instance.group,
+    }
+    return entry | {"segmentation": region.segmentation or []}
+
+
+def _likeliest_class(picture: Picture, class_ids: dict[str, int]) -> int:
+    present = [
+        class_ids[instance.region.label] for instance in picture.instances if not instance.region.crowd
+    ]
+    return max(present, key=present.count, default=1)

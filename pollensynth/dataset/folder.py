@@ -1,0 +1,80 @@
+"""The layout of a built set, and opening one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from pollensynth.errors import UserError
+from pollensynth.formats.annotations import Annotations
+from pollensynth.formats.coco import read_coco
+
+FORMAT = "pollensynth-dataset"
+FORMAT_VERSION = 1
+DEFAULT_PARENT = Path("data")
+
+
+def annotation_file(root: Path, split: str) -> Path:
+    return root / "annotations" / f"instances_{split}.json"
+
+
+def _read_manifest(root: Path) -> dict[str, Any] | None:
+    try:
+        manifest = orjson.loads((root / "manifest.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return manifest if isinstance(manifest, dict) and manifest.get("format") == FORMAT else None
+
+
+def is_dataset(root: Path) -> bool:
+    return _read_manifest(root) is not None
+
+
+def own_files(root: Path) -> set[Path]:
+    """The files that a build wrote. Anything else in the folder is the user's."""
+    files = {root / "manifest.json", root / "report.html"}
+    for split in ("train", "val", "test"):
+        files.add(annotation_file(root, split))
+        folder = root / "images" / split
+        files.update(folder.glob(f"scene-{'[0-9]' * 6}*.jpg"), folder.glob(f"photo-{'[0-9]' * 6}*.jpg"))
+    return files
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    manifest: dict[str, Any]
+
+    @property
+    def um_per_px(self) -> float | None:
+        return self.manifest["scale"]["um_per_px"]
+
+    @property
+    def scale_id(self) -> str:
+        """Equal for two sets whose grains were brought to the same size in the same way."""
+        return self.manifest["scale"]["id"]
+
+    def read(self, split: str) -> Annotations:
+        return read_coco(annotation_file(self.root, split), self.root / "images" / split)
+
+
+def open_dataset(root: Path) -> Dataset:
+    manifest = _read_manifest(root)
+    if manifest is None:
+        raise UserError(
+            f"{root}: not a built dataset, as it has no manifest.json. Make one with `pollensynth build`."
+        )
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{root} was built by a newer pollensynth. Upgrade to open it.")
+    return Dataset(root, manifest)
+
+
+def newest_dataset(parent: Path = DEFAULT_PARENT) -> Dataset:
+    manifests = sorted(parent.glob("*/manifest.json"), key=lambda path: path.stat().st_mtime, reverse=True)
+    for manifest in manifests:
+        if is_dataset(manifest.parent):
+            return open_dataset(manifest.parent)
+    raise UserError(
+        f"There is no dataset under {parent}/. Name its folder, or run `pollensynth build demo` first."
+    )

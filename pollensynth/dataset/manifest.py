@@ -1,0 +1,118 @@
+"""The record of a build: what went in, what came out, and what was left out."""
+
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from pollensynth.dataset.folder import FORMAT, FORMAT_VERSION
+from pollensynth.errors import Skipped
+from pollensynth.grains.harvest import Harvest
+from pollensynth.recipe import Recipe
+from pollensynth.sources.source import Collection
+from pollensynth.storage import text_digest
+from pollensynth.synthesis.picture import Picture
+from pollensynth.synthesis.scale import Scale
+
+_LIBRARIES = ("pollensynth", "numpy", "opencv-python-headless", "pillow")
+
+
+def describe_build(
+    recipe: Recipe,
+    collection: Collection,
+    found: Harvest,
+    scale: Scale,
+    pictures: list[Picture],
+    skipped: list[Skipped],
+    notes: list[str],
+) -> dict[str, Any]:
+    checksums = [source.provenance["checksum"] for source in collection.sources]
+    classes = _class_table(collection.class_names, found, pictures)
+    images = Counter((picture.split, picture.synthetic) for picture in pictures)
+    return {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "recipe": recipe.model_dump(mode="json"),
+        "libraries": {name: version(name) for name in _LIBRARIES},
+        "sources": [
+            {
+                "name": source.spec.name,
+                "files": len(source.images),
+                **asdict(source.credit),
+                **source.provenance,
+            }
+            for source in collection.sources
+        ],
+        "scale": {
+            **asdict(scale),
+            "id": text_digest(checksums, scale.grain_px, sorted(scale.factors.items())),
+        },
+        "images": {
+            split: {"real": images[split, False], "synthetic": images[split, True]}
+            for split in splits_of(pictures)
+        },
+        "classes": classes,
+        "notes": [*collection.notes, *notes, *_gaps(classes, recipe)],
+        "skipped": [asdict(entry) for entry in skipped],
+        "rejected": [
+            {
+                "origin": cutout.origin,
+                "label": cutout.label,
+                "box_xyxy": cutout.box_xyxy,
+                "quality": cutout.quality.score,
+                "reason": cutout.quality.weakness,
+            }
+            for cutout in found.rejected
+        ],
+    }
+
+
+def splits_of(pictures: list[Picture]) -> list[str]:
+    return ["train", "val", *{picture.split for picture in pictures} & {"test"}]
+
+
+def _class_table(names: list[str], found: Harvest, pictures: list[Picture]) -> dict[str, dict[str, Any]]:
+    instances: dict[str, Counter[tuple[str, bool]]] = defaultdict(Counter)
+    for picture in pictures:
+        for instance in picture.instances:
+            instances[instance.region.label][picture.split, picture.synthetic] += not instance.region.crowd
+    accepted, rejected = (
+        Counter(cutout.label for cutout in part) for part in (found.cutouts, found.rejected)
+    )
+    splits = splits_of(pictures)
+    return {
+        name: {
+            "cutouts": accepted[name],
+            "rejected": rejected[name],
+            **{
+                split: {"real": instances[name][split, False], "synthetic": instances[name][split, True]}
+                for split in splits
+            },
+        }
+        for name in names
+    }
+
+
+def _gaps(classes: dict[str, dict[str, Any]], recipe: Recipe) -> list[str]:
+    """No class may vanish, or go unvalidated, in silence."""
+    gaps = defaultdict(list)
+    for name, row in classes.items():
+        if not any(row["train"].values()):
+            gaps[f"No instances in train, as {_why_empty(row)}"].append(name)
+        elif recipe.split.val and not any(row["val"].values()):
+            gaps["Not validated, as too few separate photos or crops of them were left for val"].append(name)
+    notes = [f"{gap}: {', '.join(names)}." for gap, names in gaps.items()]
+    if recipe.split.val and not any(any(row["val"].values()) for row in classes.values()):
+        notes.append(
+            "val is empty: the sources are too small to split, or all fixed to another split. It needs "
+            "grains and a background from photos that train does not use."
+        )
+    return notes
+
+
+def _why_empty(row: dict[str, Any]) -> str:
+    if row["cutouts"]:
+        return "their grains are held out, or have no background with the same lighting"
+    return "every cut-out was rejected" if row["rejected"] else "no source gave train any"

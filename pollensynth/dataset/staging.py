@@ -1,0 +1,69 @@
+"""Building beside the destination, and putting the result in place only when it is whole."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pollensynth.dataset.folder import is_dataset, own_files
+from pollensynth.errors import UserError
+
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """An empty folder that replaces `destination` when the block ends without an error."""
+    destination = destination.resolve()
+    workshop = destination.with_name(f".{destination.name}.pollensynth")
+    new, old = workshop / "new", workshop / "old"
+    _refuse_foreign(destination)
+    workshop.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(workshop / "lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"{destination}: another build is writing here. Wait for it, or use --out.") from None
+    try:
+        _settle(destination, old, new)
+        new.mkdir()
+        yield new
+        _refuse_foreign(destination)
+        if destination.exists():
+            destination.rename(old)
+        new.rename(destination)
+    finally:
+        try:
+            _settle(destination, old, new)
+            shutil.rmtree(workshop, ignore_errors=True)
+        finally:
+            lock.release()
+
+
+def _refuse_foreign(destination: Path) -> None:
+    if not destination.exists() or is_dataset(destination):
+        return
+    if not destination.is_dir() or any(path.name not in _LITTER for path in destination.iterdir()):
+        raise UserError(
+            f"{destination} exists and is not a dataset that pollensynth built, so it is left as it is. "
+            "Choose another folder with --out."
+        )
+
+
+def _settle(destination: Path, old: Path, new: Path) -> None:
+    """Finish or undo a replacement, even one that was killed. Files that users added move to the new set."""
+    if old.exists() and not destination.exists():
+        old.rename(destination)
+    if is_dataset(old):
+        ours = own_files(old)
+        for path in [path for path in old.rglob("*") if path not in ours]:
+            target = destination / path.relative_to(old)
+            if path.is_symlink() or path.is_file():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(target.with_stem(f"{target.stem}-kept") if target.exists() else target)
+        (old / "manifest.json").unlink()
+    for folder in (old, new):
+        if folder.exists():
+            shutil.rmtree(folder)

@@ -1,0 +1,33 @@
+"""How a grain changes the light that reaches the camera.
+
+In bright field a grain filters the light, so its effect is the ratio of a pixel to the illumination.
+In dark field it adds light, so its effect is one plus the difference. Either way the effect of no
+grain is 1, and neither holds the colour of the slide that the grain came from.
+"""
+
+import cv2
+import numpy as np
+
+DARK_FIELD_LEVEL = 40  # an illumination whose brightest channel is below this is a dark field
+
+
+def effect_of(pixels: np.ndarray, illumination: np.ndarray, dark_field: bool) -> np.ndarray:
+    """float32 of the shape of `pixels`."""
+    if dark_field:
+        return 1 + np.maximum(pixels.astype(np.float32) - illumination, 0) / 255
+    return (pixels + np.float32(2)) / (illumination + np.float32(2))
+
+
+def contrast_of(effect: np.ndarray) -> np.ndarray:
+    """How far each pixel is from the bare slide, in units of optical density. Shape (height, width)."""
+    density = cv2.log(effect)
+    red, green, blue = cv2.split(density)
+    grey = (red + green + blue) / 3
+    # Colour marks a grain more surely than shade does, and the bright diffraction ring lies outside it.
+    shade = np.where(grey > 0, 0.4 * grey, grey)
+    return np.sqrt(shade**2 + 2 * ((red - grey) ** 2 + (green - grey) ** 2 + (blue - grey) ** 2))
+
+
+def disc(radius: float) -> np.ndarray:
+    side = 2 * max(1, round(radius)) + 1
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))

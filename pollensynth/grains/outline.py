@@ -1,0 +1,129 @@
+"""Finding a grain's outline as the best closed path around its centre."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pollensynth.grains.optics import disc
+
+MIN_SPINES = 6
+ANGLES = 72
+RADII = np.linspace(0.02, 1.6, 64)  # in units of the guessed ellipse
+_TURN = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False)
+_DIRECTIONS = np.stack([np.cos(_TURN), np.sin(_TURN)], axis=1)
+_MOVES = np.arange(-3, 4)  # how many radii the path may move from one angle to the next
+
+
+@dataclass(frozen=True)
+class Ellipse:
+    centre: np.ndarray  # x, y
+    axes: np.ndarray  # the 2×2 matrix that takes the unit circle to the ellipse
+
+    @staticmethod
+    def of_mask(mask: np.ndarray) -> "Ellipse":
+        moments = cv2.moments(mask, binaryImage=True)
+        spread = np.array([[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]])
+        variances, directions = np.linalg.eigh(spread / moments["m00"])
+        axes = directions * 2 * np.sqrt(np.maximum(variances, 1)) @ directions.T
+        return Ellipse(np.array([moments["m10"], moments["m01"]]) / moments["m00"], axes)
+
+    @staticmethod
+    def in_box(box: np.ndarray) -> "Ellipse":
+        return Ellipse((box[:2] + box[2:] - 1) / 2, np.diag((box[2:] - box[:2]) / 2))
+
+
+@dataclass(frozen=True)
+class Outline:
+    mask: np.ndarray  # uint8, 1 inside
+    edge_share: float  # the share of the path that runs along a real edge
+
+
+def grain_evidence(contrast: np.ndarray) -> np.ndarray:
+    """Contrast squeezed into 0 to 1, so that the step from slide to rim outweighs any step inside the grain."""
+    smooth = cv2.GaussianBlur(contrast, (0, 0), 0.7)
+    noise, strong = np.quantile(smooth, (0.12, 0.9))
+    half = max(2 * noise, 0.3 * strong, 0.02)
+    return smooth**2 / (smooth**2 + np.float32(half) ** 2)
+
+
+def guess_ellipse(evidence: np.ndarray) -> Ellipse | None:
+    """The largest blob, favouring those near the middle of the crop."""
+    blobs = cv2.morphologyEx((evidence > 0.45).astype(np.uint8), cv2.MORPH_CLOSE, disc(2))
+    middle = np.array(evidence.shape[::-1]) / 2
+
+    def prominence(hull: np.ndarray) -> float:
+        return cv2.contourArea(hull) * np.exp(-2 * (((hull[:, 0].mean(axis=0) - middle) / middle) ** 2).sum())
+
+    hulls = [
+        cv2.convexHull(c) for c in cv2.findContours(blobs, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    ]
+    if not hulls:
+        return None
+    return Ellipse.of_mask(cv2.fillConvexPoly(np.zeros_like(blobs), max(hulls, key=prominence), (1,)))
+
+
+def trace_outline(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None = None) -> Outline:
+    """Trace twice: the first path gives a better centre and shape for the second.
+
+    `trust` is 0 on pixels that may belong to a neighbour. There the path just keeps its course.
+    """
+    for _ in range(2):
+        outline = _trace(evidence, guess, trust)
+        guess = Ellipse.of_mask(outline.mask) if outline.mask.any() else guess
+    return outline
+
+
+def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Outline:
+    points = (guess.centre + RADII[:, None] * (_DIRECTIONS @ guess.axes)[:, None]).astype(np.float32)
+    polar = cv2.remap(evidence, points, np.empty(0), cv2.INTER_LINEAR)
+    weight = (
+        np.ones_like(polar)
+        if trust is None
+        else cv2.remap(trust, points, np.empty(0), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    )
+    inside = cv2.blur(polar, (3, 1), anchor=(2, 0))
+    step = inside - cv2.blur(polar, (3, 1), anchor=(0, 0))
+    # Each pixel taken in counts for or against, so a path inside the grain loses to its outer edge.
+    enclosed = np.cumsum((polar - 0.4) * weight - 0.25 * (1 - weight), axis=1)
+    path = _best_closed_path(step + 0.09 * enclosed - 0.15 * (RADII - 1) ** 2)
+    along = np.arange(ANGLES), path
+    radii = cv2.GaussianBlur(np.tile(RADII[path], 3)[None], (3, 1), 0)[0, ANGLES:-ANGLES]
+    polygon = guess.centre + radii[:, None] * (_DIRECTIONS @ guess.axes)
+    mask = cv2.fillPoly(
+        np.zeros(evidence.shape, np.uint8), [np.round(polygon * 16).astype(np.int32)], (1,), shift=4
+    )
+    return Outline(mask, float(np.mean(step[along] > 0.08)))
+
+
+def _best_closed_path(gain: np.ndarray) -> np.ndarray:
+    """The radius index at each angle that earns most, less a cost for bends.
+
+    It runs two laps and keeps the middle one, whose ends meet without trying every start.
+    """
+    radii = np.arange(len(RADII))
+    previous = np.clip(radii[:, None] + _MOVES, 0, len(RADII) - 1)
+    bend_cost = 0.035 * np.abs(_MOVES) ** 1.5
+    total = np.zeros(len(RADII))
+    choices = []
+    for row in np.vstack([gain, gain]):
+        options = total[previous] - bend_cost
+        choices.append(options.argmax(axis=1))
+        total = options[radii, choices[-1]] + row
+    path = [int(total.argmax())]
+    for choice in choices[:0:-1]:
+        path.append(previous[path[-1], choice[path[-1]]])
+    return np.roll(path[::-1][ANGLES // 2 : ANGLES // 2 + ANGLES], ANGLES // 2)
+
+
+def add_spines(mask: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Add the spines that a smooth path cuts off. A few lone bumps are dirt or a neighbour instead."""
+    area = int(mask.sum())
+    body = cv2.dilate(mask, disc(1))
+    nearby = (evidence > 0.5).astype(np.uint8) & cv2.dilate(mask, disc(0.2 * np.sqrt(area / np.pi)))
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(nearby & ~body)
+    attached = np.setdiff1d(parts[cv2.dilate(body, disc(1)) > 0], [0])
+    spines = attached[stats[attached, cv2.CC_STAT_AREA] < 0.015 * area]
+    if len(spines) < MIN_SPINES:
+        return mask
+    return cv2.morphologyEx(mask | np.isin(parts, spines), cv2.MORPH_CLOSE, disc(1)) | (body & nearby)

@@ -1,0 +1,106 @@
+"""Drawing one scene."""
+
+import math
+from functools import cache
+
+import cv2
+import numpy as np
+
+from pollensynth.formats.annotations import Region
+from pollensynth.formats.masks import mask_polygons
+from pollensynth.grains.store import UNITY
+from pollensynth.synthesis.layout import Layout
+from pollensynth.synthesis.picture import Instance
+from pollensynth.synthesis.plan import Paste, ScenePlan
+from pollensynth.synthesis.plates import Plate
+from pollensynth.synthesis.sprites import Pose, load_sprite
+
+SIZE_JITTER = 0.08
+STAIN_SPREAD = 0.15  # log standard deviation of the optical density, between scenes and again within one
+DEFOCUS_SHARE = 0.3
+MAX_DEFOCUS = 0.025  # blur radius, as a share of the grain's size
+MAX_NOISE = 2.0  # standard deviation in grey levels
+_LEVELS = np.arange(256)
+_NOISE_SPREAD, _NOISE_SLACK = 32, 64
+
+
+def render_scene(
+    plan: ScenePlan, plate: Plate, side: int, clustering: float, seed: int
+) -> tuple[np.ndarray, list[Instance]]:
+    """The scene's pixels and labels. They depend on the arguments alone."""
+    rng = np.random.default_rng([seed, plan.number])
+    window = plate.window(side, rng)
+    layout = Layout(side, window.clearance, clustering, rng)
+    stain = rng.lognormal(0, STAIN_SPREAD)
+    # Grains of one taxon are alike in size, so within a scene they take one place in their size range.
+    places = {paste.cutout.label: rng.random() for paste in plan.pastes}
+    instances = []
+    for paste in plan.pastes:
+        sprite = load_sprite(paste.cutout.pixels, paste.size_range[1])
+        pose = _random_pose(paste.size_range, places[paste.cutout.label], rng)
+        centre = layout.place(sprite.radii_at(pose))
+        if centre is not None:
+            patch, x, y = sprite.draw(pose, centre)
+            effect = _vary(patch, pose.size_px, stain, rng)
+            _shine_through(window.pixels, effect, x, y, plan.backdrop.dark_field)
+            instances += _label(paste, patch[..., 3], x, y, side)
+    return _photograph(window.pixels, rng), instances
+
+
+def _random_pose(size_range: tuple[float, float], place: float, rng: np.random.Generator) -> Pose:
+    smallest, largest = size_range
+    size_px = smallest * (largest / smallest) ** place * math.exp(rng.uniform(-SIZE_JITTER, SIZE_JITTER))
+    return Pose(size_px, rng.uniform(0, 2 * math.pi), rng.random() < 0.5)
+
+
+def _vary(patch: np.ndarray, size_px: float, stain: float, rng: np.random.Generator) -> np.ndarray:
+    """The grain's effect with its own stain strength and focus."""
+    curve = UNITY * (_LEVELS / UNITY) ** (stain * rng.lognormal(0, STAIN_SPREAD))
+    effect = cv2.LUT(cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB), np.minimum(curve + 0.5, 255).astype(np.uint8))
+    if rng.random() < DEFOCUS_SHARE:
+        return cv2.GaussianBlur(effect, (0, 0), size_px * MAX_DEFOCUS * rng.uniform(0.2, 1))
+    return effect
+
+
+def _inside(patch: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, int, int]:
+    """The part of a patch at `x`, `y` that is in the frame, and that part's corner."""
+    return patch[max(-y, 0) : side - y, max(-x, 0) : side - x], max(x, 0), max(y, 0)
+
+
+def _shine_through(scene: np.ndarray, effect: np.ndarray, x: int, y: int, dark_field: bool) -> None:
+    effect, x, y = _inside(effect, x, y, len(scene))
+    under = scene[y : y + effect.shape[0], x : x + effect.shape[1]]
+    if dark_field:
+        cv2.addWeighted(under, 1, effect, 255 / UNITY, -255, dst=under)
+    else:
+        cv2.multiply(under, effect, dst=under, scale=1 / UNITY)
+
+
+def _label(paste: Paste, coverage: np.ndarray, x: int, y: int, side: int) -> list[Instance]:
+    """The box and the mask, measured on the pixels as they were pasted."""
+    mask, x, y = _inside((coverage > 127).view(np.uint8), x, y, side)
+    left, top, width, height = cv2.boundingRect(mask)
+    if not width or paste.cutout.label is None:
+        return []
+    margin = paste.box_margin * math.sqrt(np.count_nonzero(coverage > 127) * 4 / math.pi)
+    x0, y0 = max(x + left - margin, 0), max(y + top - margin, 0)
+    x1, y1 = min(x + left + width + margin, side), min(y + top + height + margin, side)
+    region = Region(paste.cutout.label, (x0, y0, x1, y1), mask_polygons(mask, x, y))
+    return [Instance(region, cv2.countNonZero(mask), paste.cutout.origin, paste.group)]
+
+
+def _photograph(scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One exposure, white balance and sensor noise, over grains and background alike."""
+    gains = rng.lognormal(0, 0.08) * rng.lognormal(0, 0.02, 3)
+    scene = cv2.transform(scene, np.diag(gains))
+    x, y = rng.integers(_NOISE_SLACK, size=2)
+    noise = _noise(len(scene))[y : y + len(scene), x : x + len(scene)]
+    weight = rng.uniform(0, MAX_NOISE) / _NOISE_SPREAD
+    return cv2.addWeighted(scene, 1, noise, weight, -128 * weight, dst=scene)
+
+
+@cache
+def _noise(side: int) -> np.ndarray:
+    """Fresh noise would cost more than all the rest of a scene, so each takes a shifted part of this."""
+    shape = (side + _NOISE_SLACK, side + _NOISE_SLACK, 3)
+    return np.clip(np.random.default_rng(0).normal(128.5, _NOISE_SPREAD, shape), 0, 255).astype(np.uint8)

@@ -1,0 +1,59 @@
+"""Drawing the planned scenes on all cores, and writing them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pollensynth.images import encode_jpeg
+from pollensynth.parallel import parallel_map
+from pollensynth.recipe import Recipe
+from pollensynth.synthesis.picture import Picture
+from pollensynth.synthesis.plan import ScenePlan
+from pollensynth.synthesis.plates import clean_plate
+from pollensynth.synthesis.render import render_scene
+from pollensynth.synthesis.scale import Scale
+
+SCENES_PER_JOB = 200
+
+
+def write_scenes(
+    plans: list[ScenePlan], scale: Scale, recipe: Recipe, folder: Path, workers: int | None = None
+) -> list[Picture]:
+    """Write each scene to `folder/<split>/`."""
+    write = partial(_write_batch, scale=scale, recipe=recipe, folder=folder)
+    batches = parallel_map(write, batch_by_backdrop(plans), workers, "Pasting")
+    return sorted((picture for batch in batches for picture in batch), key=lambda picture: picture.file_name)
+
+
+def batch_by_backdrop(plans: list[ScenePlan]) -> list[list[ScenePlan]]:
+    """Cleaning a photo costs as much as dozens of scenes, so the scenes on it are drawn together."""
+    by_backdrop = defaultdict(list)
+    for plan in plans:
+        by_backdrop[plan.backdrop.image.origin].append(plan)
+    return [
+        shared[start : start + SCENES_PER_JOB]
+        for shared in by_backdrop.values()
+        for start in range(0, len(shared), SCENES_PER_JOB)
+    ]
+
+
+def draw_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe) -> Iterator[tuple[Picture, np.ndarray]]:
+    """Scenes that share a backdrop, with their pixels."""
+    spec, backdrop = recipe.synthesis, plans[0].backdrop
+    photo = backdrop.image
+    plate = clean_plate(backdrop, scale.factors.get(photo.source, 1), scale.grain_px, spec.size)
+    for plan in plans:
+        pixels, instances = render_scene(plan, plate, spec.size, spec.clustering, recipe.seed)
+        name, size = f"scene-{plan.number:06}.jpg", (spec.size, spec.size)
+        yield Picture(name, plan.split, size, True, photo.source, photo.origin, instances), pixels
+
+
+def _write_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe, folder: Path) -> list[Picture]:
+    pictures = []
+    for picture, pixels in draw_batch(plans, scale, recipe):
+        (folder / picture.split / picture.file_name).write_bytes(encode_jpeg(pixels))
+        pictures.append(picture)
+    return pictures

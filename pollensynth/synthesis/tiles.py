@@ -1,0 +1,77 @@
+"""Real photos at the scale of the scenes, tiled where they are larger."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pollensynth.boxes import MIN_VISIBLE_SHARE, as_boxes, box_areas, crop_boxes
+from pollensynth.formats.annotations import Region
+from pollensynth.images import encode_jpeg, read_rgb, scaled_size
+from pollensynth.parallel import parallel_map
+from pollensynth.sources.source import SourceImage
+from pollensynth.splitting.assign import Assignment
+from pollensynth.synthesis.picture import Instance, Picture
+from pollensynth.synthesis.scale import Scale
+from pollensynth.tiling import Window, tile_windows
+
+BLANK_LEVEL = 16  # a tile with no box and no part brighter than this is the black surround
+
+
+@dataclass(frozen=True)
+class TiledPhoto:
+    path: Path
+    size: tuple[int, int]  # at the output's scale
+    tiles: list[tuple[Window, Picture]]
+
+
+def plan_tiles(
+    images: list[SourceImage], assignment: Assignment, scale: Scale, side: int
+) -> list[TiledPhoto]:
+    """The tiles and their labels. No pixel is read."""
+    photos = []
+    for image in images:
+        if image.joins_set and (split := assignment.splits.get(image.origin)):
+            size = scaled_size(image.size, scale.factors.get(image.source, 1))
+            boxes = as_boxes([region.box_xyxy for region in image.regions]) * np.tile(
+                np.divide(size, image.size), 2
+            )
+            tiles = []
+            for index, window in enumerate(tile_windows(size, side), 1):
+                name = f"photo-{len(photos) + 1:06}-{index:02}.jpg"
+                instances = _instances(image, boxes, window, assignment.groups[image.origin])
+                extent = (window[2] - window[0], window[3] - window[1])
+                tiles.append(
+                    (window, Picture(name, split, extent, False, image.source, image.origin, instances))
+                )
+            photos.append(TiledPhoto(image.path, size, tiles))
+    return photos
+
+
+def _instances(image: SourceImage, boxes: np.ndarray, window: Window, group: str) -> list[Instance]:
+    clipped, visible = crop_boxes(boxes, window)
+    return [
+        Instance(Region(region.label, tuple(box), crowd=region.crowd), area, image.origin, group)
+        for region, box, area, share in zip(
+            image.regions, clipped.tolist(), box_areas(clipped).tolist(), visible, strict=True
+        )
+        if share >= MIN_VISIBLE_SHARE or (region.crowd and area >= 1)
+    ]
+
+
+def write_tiles(photos: list[TiledPhoto], folder: Path, workers: int | None = None) -> list[Picture]:
+    """Write each tile to `folder/<split>/`."""
+    written = parallel_map(partial(_write_photo, folder=folder), photos, workers, "Tiling photos")
+    return [picture for pictures in written for picture in pictures]
+
+
+def _write_photo(photo: TiledPhoto, folder: Path) -> list[Picture]:
+    pixels = read_rgb(photo.path, photo.size)
+    pictures = []
+    for (x0, y0, x1, y1), picture in photo.tiles:
+        tile = pixels[y0:y1, x0:x1]
+        if picture.instances or len(photo.tiles) == 1 or np.quantile(tile[::4, ::4], 0.99) > BLANK_LEVEL:
+            (folder / picture.split / picture.file_name).write_bytes(encode_jpeg(tile))
+            pictures.append(picture)
+    return pictures
