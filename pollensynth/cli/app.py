@@ -1,0 +1,29 @@
+"""The `pollensynth` command. Commands import their work late, so that --help is instant."""
+
+import sys
+
+import typer
+
+from pollensynth.cli import build, model, train
+from pollensynth.errors import UserError
+
+app = typer.Typer(
+    help="Build pollen detection datasets from single-grain crops, and train HieraEdgeNet on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(build.build)
+app.command()(train.train)
+app.command()(train.val)
+app.add_typer(model.app, name="model")
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'pollensynth'}: {error.strerror or error}.")

@@ -1,0 +1,23 @@
+"""The commands that make a dataset."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pollensynth.cli.options import Overrides, RecipeName, Workers
+
+
+def build(
+    recipe: RecipeName,
+    out: Annotated[Path | None, Option(help="Where to write it. By default, data/<name>.")] = None,
+    workers: Workers = None,
+    overrides: Overrides = None,
+    strict: Annotated[bool, Option("--strict", help="Fail if an optional source cannot be had.")] = False,
+) -> None:
+    """Fetch, cut out, split, synthesise and merge into a COCO set."""
+    from pollensynth.build import build
+    from pollensynth.dataset.summary import summarise
+    from pollensynth.recipe import load_recipe
+
+    print(summarise(build(load_recipe(recipe, overrides or ()), out, workers, strict)))

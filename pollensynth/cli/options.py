@@ -1,0 +1,13 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A recipe file, or a shipped one such as demo.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the file. Repeatable.")
+]
+Workers = Annotated[int | None, Option(min=1, help="Processes to use. By default, one for each core.")]
+Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, the best one present.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

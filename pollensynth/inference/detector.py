@@ -1,0 +1,114 @@
+"""Detection on images of any size, through tiles of the size that the network was trained at."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torchvision.ops import batched_nms, nms
+
+from pollensynth.images import size_of
+from pollensynth.models.device import autocast
+from pollensynth.models.head import decode_boxes
+from pollensynth.models.run import Run
+from pollensynth.tiling import Window, tile_windows
+
+MIN_SCORE = 0.01
+SAME_GRAIN_IOU = 0.55
+EDGE_PX = 2
+BATCH_PIXELS = {"cpu": 600_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
+DEVICE_BATCH_PIXELS = 12_000_000
+
+
+@dataclass(frozen=True)
+class Detections:
+    """One row for each grain, whatever its class."""
+
+    boxes: np.ndarray  # (n, 4) as x0, y0, x1, y1
+    class_scores: np.ndarray  # (n, classes)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.class_scores.max(axis=1)
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.class_scores.argmax(axis=1)
+
+    def __getitem__(self, rows: np.ndarray) -> "Detections":
+        return Detections(self.boxes[rows], self.class_scores[rows])
+
+
+def join(parts: list[Detections]) -> Detections:
+    return Detections(
+        np.vstack([part.boxes for part in parts]), np.vstack([part.class_scores for part in parts])
+    )
+
+
+class Detector:
+    def __init__(self, run: Run, device: torch.device) -> None:
+        self.card, self.device = run.card, device
+        self.network = copy.deepcopy(run.network)
+        self.network.fold_norms()
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.tile = run.card.input_size
+        self.overlap = min(run.card.largest_grain_px + 2 * EDGE_PX, self.tile / 2)
+        self.batch = max(1, BATCH_PIXELS.get(device.type, DEVICE_BATCH_PIXELS) // self.tile**2)
+
+    def detect(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        """The grains in each image. Images must be at the network's scale already."""
+        waiting: list[tuple[np.ndarray, list[Window]]] = []
+        for pixels in images:
+            waiting.append((pixels, tile_windows(size_of(pixels), self.tile, self.overlap)))
+            if sum(len(windows) for _, windows in waiting) >= self.batch:
+                yield from self._detect_together(waiting)
+                waiting = []
+        yield from self._detect_together(waiting)
+
+    def _detect_together(self, images: list[tuple[np.ndarray, list[Window]]]) -> Iterator[Detections]:
+        tiles = [pixels[y0:y1, x0:x1] for pixels, windows in images for x0, y0, x1, y1 in windows]
+        found = self.detect_tiles(tiles)
+        for pixels, windows in images:
+            yield merge_tiles([next(found) for _ in windows], windows, size_of(pixels), self.overlap)
+
+    def detect_tiles(self, tiles: list[np.ndarray]) -> Iterator[Detections]:
+        """The grains in each tile. A tile smaller than the network's input is padded with black."""
+        for start in range(0, len(tiles), self.batch):
+            chunk = tiles[start : start + self.batch]
+            batch = np.zeros((len(chunk), self.tile, self.tile, 3), np.uint8)
+            for slot, tile in zip(batch, chunk, strict=True):
+                slot[: tile.shape[0], : tile.shape[1]] = tile
+            found, owners = self._forward(batch)
+            yield from (found[owners == index] for index in range(len(chunk)))
+
+    @torch.inference_mode()
+    def _forward(self, batch: np.ndarray) -> tuple[Detections, np.ndarray]:
+        with autocast(self.device):
+            logits, sides, centres, strides = self.network(torch.from_numpy(batch).to(self.device))
+        tile, cell = torch.nonzero(logits.amax(dim=2).float().sigmoid() >= MIN_SCORE, as_tuple=True)
+        scores = logits[tile, cell].float().sigmoid()
+        boxes = decode_boxes(sides[tile, cell], centres[cell], strides[cell])
+        kept = batched_nms(boxes, scores.amax(dim=1), tile, SAME_GRAIN_IOU)
+        return Detections(boxes[kept].cpu().numpy(), scores[kept].cpu().numpy()), tile[kept].cpu().numpy()
+
+
+def merge_tiles(
+    parts: list[Detections], windows: list[Window], size: tuple[int, int], overlap: float
+) -> Detections:
+    """One box for each grain, in the image's coordinates.
+
+    A box that touches an inner tile edge is dropped, since the next tile shows that grain whole. One
+    too large for that to be sure is kept, but yields to any whole view.
+    """
+    placed, whole = [], []
+    for part, window in zip(parts, windows, strict=True):
+        boxes = np.clip(part.boxes + np.tile(window[:2], 2), np.tile(window[:2], 2), np.tile(window[2:], 2))
+        cut = (np.abs(boxes - window) < EDGE_PX) & (np.array(window) != (0, 0, *size))
+        extents = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+        kept = ~(cut & (extents < overlap - EDGE_PX)).any(axis=1) & (extents > 0).all(axis=1)
+        placed.append(Detections(boxes, part.class_scores)[kept])
+        whole.append(~cut.any(axis=1)[kept])
+    found = join(placed)
+    rank = found.scores * np.where(np.concatenate(whole), 1, 0.5)
+    return found[nms(torch.from_numpy(found.boxes), torch.from_numpy(rank), SAME_GRAIN_IOU).numpy()]

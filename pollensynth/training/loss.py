@@ -1,0 +1,62 @@
+"""The detection loss: CIoU and distribution focal loss on boxes, focal loss or BCE on classes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import complete_box_iou_loss
+
+from pollensynth.models.head import BINS, Prediction, decode_boxes
+from pollensynth.training.assign import assign, cells_inside
+from pollensynth.training.config import TrainConfig
+from pollensynth.training.examples import CROWD
+from pollensynth.training.windows import Batch
+
+BOX_GAIN, SIDE_GAIN = 7.5, 1.5
+FOCAL_POWER = 2
+
+
+class Losses(NamedTuple):
+    ciou: Tensor
+    dfl: Tensor
+    classes: Tensor
+
+
+def detection_loss(prediction: Prediction, batch: Batch, config: TrainConfig) -> Losses:
+    logits, sides, centres, strides = prediction
+    logits = logits.float()
+    targets = assign(
+        logits, decode_boxes(sides.detach(), centres, strides), centres, batch.boxes, batch.classes
+    )
+    total = targets.quality.sum().clamp(min=1)
+
+    wanted = torch.zeros_like(logits)
+    wanted[targets.image, targets.cell, targets.classes] = targets.quality
+    counted = ~(cells_inside(batch.boxes, centres) & (batch.classes == CROWD)[..., None]).any(dim=1)
+    counted[targets.image, targets.cell] = True
+    class_loss = F.binary_cross_entropy_with_logits(
+        logits, wanted, counted[..., None].float(), reduction="none"
+    )
+    if config.class_loss == "focal":
+        class_loss = class_loss * (logits.sigmoid() - wanted) ** FOCAL_POWER
+
+    sides, centres, strides = (
+        sides[targets.image, targets.cell].float(),
+        centres[targets.cell],
+        strides[targets.cell],
+    )
+    box_loss = complete_box_iou_loss(decode_boxes(sides, centres, strides), targets.boxes)
+    distances = torch.cat([centres - targets.boxes[:, :2], targets.boxes[:, 2:] - centres], 1) / strides
+    return Losses(
+        BOX_GAIN * (box_loss * targets.quality).sum() / total,
+        SIDE_GAIN * (distribution_focal_loss(sides, distances) * targets.quality).sum() / total,
+        config.class_gain * class_loss.sum() / total,
+    )
+
+
+def distribution_focal_loss(side_logits: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy against the two bins around each true distance, averaged over the four sides."""
+    bins = torch.arange(BINS, device=distances.device)
+    shares = (1 - (distances.clamp(0, BINS - 1)[..., None] - bins).abs()).clamp(min=0)
+    return -(shares * side_logits.log_softmax(-1)).sum(-1).mean(-1)

@@ -1,0 +1,119 @@
+"""Training batches: windows cut around grains, alone or four to a mosaic."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Dataset
+
+from pollensynth.boxes import MIN_VISIBLE_SHARE, box_centres, crop_boxes
+from pollensynth.images import size_of
+from pollensynth.training.augment import augment_pixels
+from pollensynth.training.config import TrainConfig
+from pollensynth.training.examples import CROWD, Example, Examples
+
+ANYWHERE_SHARE = 0.15  # of views are not aimed at a grain, so that bare slide and dirt are seen too
+OVERHANG_SHARE = 0.1  # may pass the image's edge, as a padded tile does
+PADDING = -2  # the class of the rows that fill a batch's box table
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # uint8 (batch, size, size, 3)
+    boxes: Tensor  # (batch, most boxes, 4)
+    classes: Tensor  # (batch, most boxes): an index, CROWD or PADDING
+
+
+class View(NamedTuple):
+    pixels: np.ndarray
+    boxes: np.ndarray
+    classes: np.ndarray
+
+
+class Windows(Dataset[Batch]):
+    """A batch depends on the seed and its step alone, so workers never repeat each other."""
+
+    def __init__(self, examples: Examples, config: TrainConfig, seed: int) -> None:
+        self.examples, self.config, self.seed = examples, config, seed
+        items = examples.items
+        self.owners = np.repeat(np.arange(len(items)), [len(item.boxes) for item in items])
+        self.centres = box_centres(np.vstack([item.boxes for item in items]))
+        classes = np.concatenate([item.classes for item in items])
+        _, kinds, counts = np.unique(classes, return_inverse=True, return_counts=True)
+        self.cumulative_weights = np.cumsum((classes != CROWD) / counts[kinds] ** config.balance)
+
+    def __getitem__(self, request: tuple[int, bool]) -> Batch:
+        step, mosaic_allowed = request
+        rng = np.random.default_rng([self.seed, step])
+        size, mosaic = self.config.size, self.config.augment.mosaic * mosaic_allowed
+        views = [
+            self._mosaic(rng) if rng.random() < mosaic else self._view(size, size, rng)
+            for _ in range(self.config.batch)
+        ]
+        return Batch(
+            torch.from_numpy(np.stack([view.pixels for view in views])),
+            pad_sequence([torch.from_numpy(view.boxes).float() for view in views], batch_first=True),
+            pad_sequence([torch.from_numpy(view.classes) for view in views], True, PADDING),
+        )
+
+    def _mosaic(self, rng: np.random.Generator) -> View:
+        size = self.config.size
+        x, y = rng.integers(size // 3, size - size // 3, 2).tolist()
+        pixels = np.empty((size, size, 3), np.uint8)
+        boxes, classes = [], []
+        for (x0, x1), (y0, y1) in itertools.product([(0, x), (x, size)], [(0, y), (y, size)]):
+            view = self._view(x1 - x0, y1 - y0, rng)
+            pixels[y0:y1, x0:x1] = view.pixels
+            boxes.append(view.boxes + np.array([x0, y0, x0, y0]))
+            classes.append(view.classes)
+        return View(pixels, np.vstack(boxes), np.concatenate(classes))
+
+    def _view(self, width: int, height: int, rng: np.random.Generator) -> View:
+        """Part of one image, in any of its eight orientations and a little larger or smaller."""
+        example, target = self._aim(rng)
+        zoom = (1 + self.config.augment.scale) ** rng.uniform(-1, 1)
+        turn = np.eye(2)[rng.permutation(2)] * rng.choice([-zoom, zoom], 2)
+        reach = np.abs(turn).T @ (width, height) / (2 * zoom**2)
+        centre = target + reach * rng.uniform(-0.7, 0.7, 2)
+        if rng.random() > OVERHANG_SHARE:
+            reach = np.minimum(reach, np.divide(example.size, 2))
+            centre = np.clip(centre, reach, example.size - reach)
+        view = warp(self.examples.pixels(example), example, turn, centre, (width, height))
+        return view._replace(pixels=augment_pixels(view.pixels, self.config.augment, rng))
+
+    def _aim(self, rng: np.random.Generator) -> tuple[Example, np.ndarray]:
+        items = self.examples.items
+        if rng.random() < ANYWHERE_SHARE:
+            example = items[rng.integers(len(items))]
+            return example, rng.uniform(0, example.size)
+        grain = np.searchsorted(self.cumulative_weights, rng.random() * self.cumulative_weights[-1], "right")
+        return items[self.owners[grain]], self.centres[grain]
+
+
+def warp(
+    pixels: np.ndarray, example: Example, turn: np.ndarray, centre: np.ndarray, size: tuple[int, int]
+) -> View:
+    """The view of `size` whose middle shows `centre`, under the axis-preserving 2×2 map `turn`."""
+    shift = np.divide(size, 2) - turn @ centre
+    # Boxes are measured on pixel edges and OpenCV on pixel centres, half a pixel further in.
+    view = cv2.warpAffine(pixels, np.column_stack([turn, shift + turn.sum(axis=1) / 2 - 0.5]), size)
+    corners = example.boxes.reshape(-1, 2, 2) @ turn.T + shift
+    boxes, visible = crop_boxes(np.hstack([corners.min(axis=1), corners.max(axis=1)]), (0, 0, *size_of(view)))
+    kept = visible >= np.where(example.classes == CROWD, 1e-6, MIN_VISIBLE_SHARE)
+    return View(view, boxes[kept], example.classes[kept])
+
+
+def load_batches(
+    windows: Windows, requests: Iterator[tuple[int, bool]], device: torch.device
+) -> Iterator[Batch]:
+    """On a CPU the network needs every core, so batches are made between steps."""
+    workers = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
+    loader = DataLoader(
+        windows, None, sampler=requests, num_workers=workers, pin_memory=device.type == "cuda"
+    )
+    for batch in loader:
+        yield Batch(*(part.to(device, non_blocking=True) for part in batch))
