@@ -1,57 +1,147 @@
 """The one image reader and writer. Pixels are upright RGB uint8 of shape (height, width, 3)."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+import tifffile
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pollensynth.errors import UnreadableImage
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"})
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"})
 JPEG_QUALITY = 95
+
+# By EXIF orientation: whether to swap the axes, then mirror left to right, then top to bottom.
+_TURNS = {
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+Turn = tuple[bool, bool, bool]
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files below `folder` with one of `suffixes`, in a fixed order, without hidden files and litter."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        folders[:] = [name for name in folders if not _is_litter(name) and not _is_loop(here / name)]
+        found += [here / name for name in files if not _is_litter(name)]
+    return sorted((path for path in found if path.suffix.lower() in suffixes), key=Path.as_posix)
 
 
 def list_images(folder: Path) -> list[Path]:
-    """Every image below `folder`, in a fixed order, without hidden files and archivers' litter."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(folder).parts)
-        and not path.is_dir()
+    return list_files(folder, IMAGE_SUFFIXES)
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir")
+
+
+def _is_loop(folder: Path) -> bool:
+    return folder.is_symlink() and any(
+        above.resolve().is_relative_to(folder.resolve()) for above in folder.parents
     )
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a sideways one.
+        with (
+            path.open("rb") as file,
+            Image.open(file, formats=("JPEG", "PNG", "TIFF", "BMP", "WEBP")) as image,
+        ):
             yield image
     except UnidentifiedImageError:
         raise UnreadableImage(path, "not an image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, cv2.error, Image.DecompressionBombError) as error:
         raise UnreadableImage(path, f"unreadable ({getattr(error, 'strerror', None) or error})") from None
+
+
+def _turn(image: Image.Image) -> Turn:
+    # PNG's own getexif decodes the whole image.
+    return _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1), (False, False, False))
+
+
+def _turn_left_to_do(image: Image.Image) -> Turn:
+    """Pillow and OpenCV both turn a TIFF by themselves."""
+    return (False, False, False) if image.format == "TIFF" else _turn(image)
+
+
+def _turned(pixels: np.ndarray, turn: Turn) -> np.ndarray:
+    swap, mirror_x, mirror_y = turn
+    pixels = pixels.swapaxes(0, 1) if swap else pixels
+    return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])
+
+
+def image_turn(path: Path) -> Turn:
+    """What makes the stored pixels upright: swap the axes, mirror left to right, mirror top to bottom."""
+    with _opened(path) as image:
+        return _turn(image)
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Upright (width, height), from the header alone."""
     with _opened(path) as image:
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if sideways else image.size
+        return image.size[::-1] if _turn_left_to_do(image)[0] else image.size
 
 
 def read_rgb(path: Path, size: tuple[int, int] | None = None) -> np.ndarray:
     """Decode an image. With `size`, (width, height), resize it too, which is quicker for a large JPEG."""
     with _opened(path) as image:
+        turn = _turn_left_to_do(image)
         if size:
-            sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            image.draft(None, size[::-1] if sideways else size)
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+            image.draft(None, size[::-1] if turn[0] else size)
+        pixels = _turned(_decode(image, path), turn)
     return resize(pixels, size) if size else pixels
+
+
+def _decode(image: Image.Image, path: Path) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        return cv2.cvtColor(_to_8_bits(np.asarray(image)), cv2.COLOR_GRAY2RGB)
+    if image.mode in ("RGB", "RGBA") and _is_deep(image):
+        return _to_8_bits(_deep_colour(image, path))
+    if not image.has_transparency_data:
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    rgba = np.array(image.convert("RGBA"))
+    if (mask := _mask_in(rgba[..., 3])) is not None and not np.ptp(rgba[rgba[..., 3] == 0], axis=0).any():
+        rgba[~mask] = 255  # editors blank what they hide, mostly with black, which would pass for dark field
+    return rgba[..., :3]
+
+
+def _is_deep(image: Image.Image) -> bool:
+    if image.format == "TIFF":
+        return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) > 8
+    return image.format == "PNG" and ";16" in str(getattr(image, "tile", ""))
+
+
+def _deep_colour(image: Image.Image, path: Path) -> np.ndarray:
+    """Pillow keeps only the high byte, which leaves 12-bit colour all but black."""
+    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2:
+        return _turned(
+            np.moveaxis(tifffile.imread(path, key=0)[:3], 0, 2), _turn(image)
+        )  # OpenCV mixes planes
+    bgr = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if bgr is None:
+        raise ValueError("damaged 16-bit data")
+    return bgr[..., 2::-1]
+
+
+def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """Cameras put 10, 12 or 14 bits in a 16-bit file. White is the top of the least range that fits."""
+    values = np.nan_to_num(pixels.astype(np.float32), posinf=0).clip(0)
+    top = float(values.max())
+    white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if top < 2**bits), top)
+    return np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
 def read_mask(path: Path) -> np.ndarray | None:
@@ -59,9 +149,14 @@ def read_mask(path: Path) -> np.ndarray | None:
     with _opened(path) as image:
         if not image.has_transparency_data:
             return None
-        opaque = np.asarray(ImageOps.exif_transpose(image).convert("RGBA").getchannel("A")) > 127
+        turn = _turn_left_to_do(image)
+        return _mask_in(_turned(np.asarray(image.convert("RGBA").getchannel("A")), turn))
+
+
+def _mask_in(alpha: np.ndarray) -> np.ndarray | None:
+    opaque = alpha > 127
     inner = opaque[3:-3, 3:-3]
-    return opaque if inner.size and 0.02 < inner.mean() < 0.98 else None
+    return opaque if inner.size and 0.02 < inner.mean() < 0.98 and alpha.min() == 0 else None
 
 
 def scaled_size(size: tuple[int, int], scale: float) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     field_validator,
     model_validator,
 )
@@ -44,8 +45,13 @@ class SourceSpec(Settings):
     name: FolderName
     format: Format | None = None
     path: Path | None = None
+    url: SecretStr | None = None  # it may hold a login or a signature, and recipes go into the manifest
+    download: dict[str, int | str | tuple[int | str, ...]] | None = None  # the keys of a fetch.Remote
     optional: bool = False
+    citation: str | None = None
+    licence: str | None = None
     um_per_px: PositiveFloat | None = None
+    label_pattern: re.Pattern[str] | None = None  # finds the label in a crop's name or path
     rename: dict[str, str] = Field(default_factory=dict)
     ignore: tuple[str, ...] = ()
     only: tuple[str, ...] = ()  # take just the images that hold nothing but these labels
@@ -58,13 +64,18 @@ class SourceSpec(Settings):
     @classmethod
     def _default_name(cls, values: Any) -> Any:
         if isinstance(values, dict) and not values.get("name"):
-            return values | {"name": values.get("use") or Path(str(values.get("path"))).stem or "source"}
+            stem = Path(str(values.get("path") or "")).stem.strip(".")
+            return values | {"name": values.get("use") or stem or "source"}
         return values
 
     @model_validator(mode="after")
     def _check_location(self) -> Self:
-        if self.use is None and (self.format is None or self.path is None):
-            raise ValueError("a source needs either `use`, or both `format` and `path`")
+        if self.use is None and not (self.format and (self.path or self.url or self.download)):
+            raise ValueError("a source needs either `use`, or `format` with `path`, `url` or `download`")
+        if "url" in (self.download or ()) or re.match(r"https?:", str(self.path)):
+            raise ValueError("a web address goes under the source's own `url` key")
+        if self.url and self.download:
+            raise ValueError("give `url` or `download`, not both")
         return self
 
 

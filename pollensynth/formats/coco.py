@@ -1,43 +1,109 @@
 """COCO detection files."""
 
-from collections import defaultdict
-from pathlib import Path
+import json
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import orjson
-
 from pollensynth.errors import UserError
-from pollensynth.formats.annotations import AnnotatedImage, Annotations, Region
+from pollensynth.formats.annotations import Annotations, Region, Segmentation
+from pollensynth.formats.assemble import Record, assemble
+from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
+from pollensynth.formats.parsing import label_text, number, parsing, pixel_size, region_around
+from pollensynth.formats.splits import split_named
 
 
 def read_coco(path: Path, image_folder: Path | None = None) -> Annotations:
-    """Read one COCO file. Its images are looked for beside it unless `image_folder` is given."""
-    try:
-        return _parse(orjson.loads(path.read_bytes()), image_folder or path.parent)
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path}: not a COCO detection file ({error!r}). Export it again as COCO.") from None
+    """Read a COCO file, or all those below a folder, into the frame of the upright images.
+
+    Without `image_folder`, images are looked for beside and below the file, and in `../images/<split>/`.
+    """
+    finder = ImageFinder(image_folder.absolute() if image_folder else image_root(path))
+    records, class_names = [], []
+    for file in annotation_files(path, ".json"):
+        with parsing(file, "COCO"):
+            document = json.loads(file.read_bytes())
+            if path.is_dir() and not is_coco(document):
+                continue
+            records += _records(document, file, finder)
+            class_names += _class_names(document)
+    if not records and path.is_dir():
+        raise UserError(
+            f"{path}: no JSON file here lists COCO images. Check the source's `path` and `format`."
+        )
+    return assemble(records, finder.root, dict.fromkeys(class_names))
 
 
-def _parse(document: dict[str, Any], image_folder: Path) -> Annotations:
-    names = {category["id"]: str(category["name"]) for category in document["categories"]}
-    regions = defaultdict(list)
-    for entry in document["annotations"]:
-        x, y, width, height = map(float, entry["bbox"])
-        regions[entry["image_id"]].append(
-            Region(
-                names[entry["category_id"]],
-                (x, y, x + width, y + height),
-                entry.get("segmentation") or None,
-                bool(entry.get("iscrowd")),
-            )
+def is_coco(document: Any) -> bool:
+    return isinstance(document, dict) and {"images", "annotations", "categories"} <= document.keys()
+
+
+def _class_names(document: dict[str, Any]) -> list[str]:
+    """Without the unused parent category that Roboflow puts first."""
+    used = {_id(entry["category_id"]) for entry in document["annotations"]}
+    return [
+        label_text(category["name"])
+        for category in document["categories"]
+        if _id(category["id"]) in used
+        or not any(
+            other.get("supercategory") == category["name"] and other is not category
+            for other in document["categories"]
         )
-    images = [
-        AnnotatedImage(
-            image_folder / entry["file_name"],
-            (entry["width"], entry["height"]),
-            tuple(regions[entry["id"]]),
-            synthetic=bool(entry.get("synthetic")),
-        )
-        for entry in document["images"]
+        or category.get("supercategory") not in (None, "", "none")
     ]
-    return Annotations(images, list(names.values()))
+
+
+def _records(document: dict[str, Any], file: Path, finder: ImageFinder) -> list[Record]:
+    if not isinstance(document, dict):
+        raise ValueError("it is a bare list, like a file of predictions, with no images or categories")
+    categories, images = _by_id(document, "categories"), _by_id(document, "images")
+    regions: dict[str, list[Region]] = {key: [] for key in images}
+    for entry in document["annotations"]:
+        for key, known in ("category_id", categories), ("image_id", images):
+            if _id(entry[key]) not in known:
+                raise ValueError(f"an annotation has the {key} {entry[key]}, which is not listed")
+        label = label_text(categories[_id(entry["category_id"])]["name"])
+        regions[_id(entry["image_id"])].append(_region(entry, label))
+    return [
+        Record(
+            file,
+            finder.find(entry["file_name"], file) or finder.root / PureWindowsPath(entry["file_name"]).name,
+            tuple(regions[key]),
+            pixel_size(entry.get("width"), entry.get("height")),
+            split_named([file.stem]),
+            entry.get("synthetic") is True,
+        )
+        for key, entry in images.items()
+    ]
+
+
+def _id(value: object) -> str:
+    """Exporters mix 1, 1.0 and "1"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _by_id(document: dict[str, Any], section: str) -> dict[str, Any]:
+    entries = {_id(entry["id"]): entry for entry in document[section]}
+    if len(entries) < len(document[section]):
+        raise ValueError(f"two {section} have the same id")
+    return entries
+
+
+def _region(entry: dict[str, Any], label: str) -> Region:
+    segmentation = _segmentation(entry.get("segmentation"))
+    if not entry.get("bbox") and isinstance(segmentation, list):
+        box = region_around(label, [value for polygon in segmentation for value in polygon]).box_xyxy
+    elif len(entry["bbox"] or ()) == 4:
+        x, y, width, height = map(number, entry["bbox"])
+        box = x, y, x + width, y + height
+    else:
+        raise ValueError(f"the bbox {entry['bbox']} is not [x, y, width, height]")
+    return Region(label, box, segmentation, bool(number(entry.get("iscrowd") or 0)))
+
+
+def _segmentation(value: Any) -> Segmentation | None:
+    if not value or isinstance(value, dict):
+        return value or None
+    polygons = value if isinstance(value[0], list) else [value]
+    return [
+        list(map(number, points)) for points in polygons if len(points) >= 6 and not len(points) % 2
+    ] or None

@@ -5,25 +5,29 @@ from functools import cache
 from pathlib import Path
 
 import yaml
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, ValidationError
 
 from pollensynth.errors import UserError
 from pollensynth.recipe import Format, SourceSpec
 from pollensynth.settings import Settings, suggest
+from pollensynth.sources.fetch import Remote
 
 
 class Part(Settings):
     """One kind of content in a source."""
 
     format: Format | None = None  # None: recognised by content
-    folder: str | None = None  # found at any depth, since archives may or may not be wrapped
+    folder: str | None = None  # a glob in lower case, found at any depth since archives may be wrapped
+    header: tuple[str, ...] = ()  # for a table that has none
 
 
 class Entry(Settings):
     title: str = ""
     citation: str | None = None
     licence: str | None = None  # only where it is known without asking the host
+    download: Remote | None = None
     drawn: bool = False
+    note: str | None = None  # told to whoever uses it
     parts: tuple[Part, ...] = (Part(),)
     label_prefix: re.Pattern[str] | None = None  # cut from every label
     rename: dict[str, str] = Field(default_factory=dict)
@@ -38,8 +42,20 @@ def catalogue() -> dict[str, Entry]:
 
 
 def entry_for(spec: SourceSpec) -> Entry:
-    """The catalogue's entry, or a blank one for a user's own source. The recipe's `format` wins."""
+    """The catalogue's entry, or a blank one for a user's own source. The recipe's format and address win."""
     if spec.use is not None and spec.use not in catalogue():
         raise UserError(f"use: '{spec.use}' is not in the catalogue. {suggest(spec.use, list(catalogue()))}")
     entry = catalogue()[spec.use] if spec.use else Entry()
-    return entry.model_copy(update={"parts": (Part(format=spec.format),)}) if spec.format else entry
+    parts = (Part(format=spec.format),) if spec.format else entry.parts
+    return entry.model_copy(update={"parts": parts, "download": _own_remote(spec) or entry.download})
+
+
+def _own_remote(spec: SourceSpec) -> Remote | None:
+    if spec.url:
+        return Remote(url=spec.url.get_secret_value())
+    try:
+        return Remote.model_validate(spec.download) if spec.download else None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(("download", *map(str, fault["loc"])))
+        raise UserError(f"{spec.name}: {where}: {fault['msg'].removeprefix('Value error, ')}") from None

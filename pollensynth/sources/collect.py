@@ -1,48 +1,74 @@
 """Everything that a recipe's sources hold, with labels settled."""
 
-from pathlib import Path
-
 from pollensynth.errors import UserError
 from pollensynth.recipe import Recipe, SourceSpec
-from pollensynth.sources.catalogue import Entry, entry_for
+from pollensynth.sources.catalogue import entry_for
 from pollensynth.sources.conflicts import find_conflicts
+from pollensynth.sources.crops import matched_text
+from pollensynth.sources.fetch import Fetched
 from pollensynth.sources.labels import Labeller
+from pollensynth.sources.obtain import left_out_note, obtain_sources
 from pollensynth.sources.read import SourceReader
 from pollensynth.sources.source import Collection, Credit, Source
 from pollensynth.storage import text_digest
-from pollensynth.taxonomy import label_key
 
 
 def collect_sources(recipe: Recipe, workers: int | None = None, strict: bool = False) -> Collection:
     """Fetch and read every source. With `strict`, an optional source that cannot be had is an error too."""
-    collection = Collection([], [entry.name for entry in recipe.classes])
-    spellings = {label_key(name): name for name in collection.class_names}
+    obtained = obtain_sources(recipe, strict)
+    collection = Collection([], [entry.name for entry in recipe.classes], notes=obtained.notes)
     for spec in recipe.sources:
-        entry = entry_for(spec)
-        reader = SourceReader(spec, entry, _root(spec, entry))
-        images = reader.read(Labeller(recipe, spec, entry, spellings), recipe.seed, workers)
-        checksum = "sha256:" + text_digest(*((image.origin, image.digest) for image in images))
-        credit = Credit(entry.citation, entry.licence)
-        collection.sources.append(Source(spec, images, credit, {"checksum": checksum}))
-        collection.skipped += reader.skipped
-    conflicts = find_conflicts(collection.images, recipe.conflicts.prefer)
+        if fetched := obtained.fetched.get(spec.name):
+            try:
+                _add_source(collection, recipe, spec, fetched, workers)
+            except UserError as error:
+                if strict or not spec.optional or spec.path:  # a user's own copy is theirs to put right
+                    raise
+                collection.notes.append(left_out_note(spec, recipe, error))
+    if not collection.sources:
+        raise UserError("\n".join(["None of the recipe's sources could be had.", *collection.notes]))
+    _drop_conflicts(collection, recipe.conflicts.prefer)
+    _settle_classes(collection)
+    return collection
+
+
+def _add_source(
+    collection: Collection, recipe: Recipe, spec: SourceSpec, fetched: Fetched, workers: int | None
+) -> None:
+    entry = entry_for(spec)
+    labeller = Labeller(recipe, spec, entry, collection.class_names or sorted(_classes_present(collection)))
+    reader = SourceReader(spec, entry, fetched.root)
+    images = reader.read(labeller, recipe.seed, workers)
+    checksum = "sha256:" + text_digest(*((image.origin, image.digest) for image in images))
+    licence = spec.licence or fetched.licence or entry.licence
+    credit = Credit(spec.citation or entry.citation, licence, None if spec.licence else fetched.licence_url)
+    collection.sources.append(Source(spec, images, credit, {"checksum": checksum} | fetched.provenance))
+    collection.skipped += reader.skipped
+    collection.notes += [*filter(None, [entry.note]), *labeller.notes()]
+    if spec.group and not any(matched_text(spec.group, image.origin.partition("/")[2]) for image in images):
+        collection.notes.append(f"{spec.name}: `group` matches no file's name or path, so it joins nothing.")
+
+
+def _drop_conflicts(collection: Collection, prefer: tuple[str, ...]) -> None:
+    conflicts = find_conflicts(collection.images, prefer)
     collection.skipped += conflicts
     losers = {conflict.origin for conflict in conflicts}
     for source in collection.sources:
         source.images = [image for image in source.images if image.origin not in losers]
-    present = {image.label for image in collection.images if image.label}
-    present |= {grain.label for image in collection.images for grain in image.grains}
-    collection.class_names = collection.class_names or sorted(present)
-    if any(entry_for(spec).drawn for spec in recipe.sources):
-        collection.notes.append("The grains are drawn by a program. They are not real pollen.")
-    return collection
 
 
-def _root(spec: SourceSpec, entry: Entry) -> Path:
-    if entry.drawn and spec.path is None:
-        from pollensynth.sources.drawn import drawn_folder
+def _classes_present(collection: Collection) -> set[str]:
+    images = collection.images
+    return {image.label for image in images if image.label} | {
+        grain.label for image in images for grain in image.grains
+    }
 
-        return drawn_folder()
-    if spec.path is None or not spec.path.exists():
-        raise UserError(f"{spec.path or spec.name}: no such file or folder. Check the source's `path`.")
-    return spec.path
+
+def _settle_classes(collection: Collection) -> None:
+    present = _classes_present(collection)
+    names = collection.class_names = collection.class_names or sorted(present)
+    if empty := [name for name in names if name not in present]:
+        collection.notes.append(
+            f"{len(names) - len(empty)} of the {len(names)} classes have images. These are empty: "
+            f"{', '.join(empty)}. To fill them, supply a source that was left out, or add one that has them."
+        )

@@ -1,22 +1,23 @@
 """From labels as the sources wrote them to the recipe's classes."""
 
+import difflib
 import unicodedata
 from dataclasses import replace
 
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Region
 from pollensynth.recipe import Recipe, SourceSpec
-from pollensynth.settings import suggest
 from pollensynth.sources.catalogue import Entry
 from pollensynth.sources.layouts import Listed
 from pollensynth.taxonomy import genus_of, label_key
 
 
 class Labeller:
-    """Labels one source. `spellings` maps label keys to class names, and all sources share it."""
+    """Labels one source. A class that is `known` already keeps its spelling."""
 
-    def __init__(self, recipe: Recipe, spec: SourceSpec, entry: Entry, spellings: dict[str, str]) -> None:
-        self._recipe, self._spec, self._entry, self._spellings = recipe, spec, entry, spellings
+    def __init__(self, recipe: Recipe, spec: SourceSpec, entry: Entry, known: list[str]) -> None:
+        self._recipe, self._spec, self._entry = recipe, spec, entry
+        self._spellings = {label_key(name): name for name in known}
         self._names: dict[str, list[str]] = {}
 
     def label(self, images: list[Listed]) -> list[Listed]:
@@ -32,10 +33,18 @@ class Labeller:
             for image in wanted
         ]
 
-    def unused_labels(self) -> list[str]:
-        """Labels under `rename` and `ignore` that the source does not have: probably typing slips."""
+    def notes(self) -> list[str]:
+        """Signs of a slip in the recipe, once the source is labelled."""
+        spec, notes = self._spec, []
         seen = {label_key(name) for names in self._names.values() for name in names}
-        return [label for label in (*self._spec.rename, *self._spec.ignore) if label_key(label) not in seen]
+        if unused := [label for label in (*spec.rename, *spec.ignore) if label_key(label) not in seen]:
+            notes.append(f"{spec.name}: no label matches these in `rename` or `ignore`: {', '.join(unused)}.")
+        if numbers := sorted(name for name in self._spellings.values() if name.isdigit() and name in seen):
+            notes.append(
+                f"{spec.name}: the classes {', '.join(numbers)} have only numbers. "
+                f"Name them with `rename: {{{numbers[0]}: Betula}}`."
+            )
+        return notes
 
     def _names_of(self, label: str) -> list[str]:
         """Every name that a label passes through, from the source's own to the class."""
@@ -72,10 +81,11 @@ class Labeller:
 
     def _check_classes(self, labels: set[str]) -> None:
         classes = [entry.name for entry in self._recipe.classes]
-        strangers = sorted(label for label in labels if classes and self._class_of(label) not in classes)
-        if strangers:
-            hint = suggest(self._class_of(strangers[0]), classes)
+        strangers = [label for label in sorted(labels) if self._class_of(label) not in classes]
+        if classes and strangers:
+            nearest = difflib.get_close_matches(self._class_of(strangers[0]), classes, n=1)
+            hint = f" Is '{strangers[0]}' meant to be '{nearest[0]}'?" if nearest else ""
             raise UserError(
-                f"{self._spec.name}: labels that are not among the recipe's `classes`: {', '.join(strangers)}. "
-                f"Add them there, or to the source's `rename` or `ignore`. {hint}"
+                f"{self._spec.name}: these labels are not in the recipe's `classes`: {', '.join(strangers)}. "
+                f"Add them there, or to the source's `rename` or `ignore`.{hint}"
             )

@@ -1,15 +1,40 @@
 """From a folder in a given format to a list of its images, labelled as the source wrote them."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pollensynth.errors import Skipped, UserError
-from pollensynth.formats.annotations import Region
+from pollensynth.formats.annotations import Annotations, Region
 from pollensynth.formats.coco import read_coco
+from pollensynth.formats.finder import image_root
+from pollensynth.formats.labelme import read_labelme
+from pollensynth.formats.splits import split_named
 from pollensynth.formats.table import read_tables
+from pollensynth.formats.voc import read_voc
+from pollensynth.formats.yolo import read_yolo
 from pollensynth.images import list_images
+from pollensynth.recipe import Format
 from pollensynth.sources.catalogue import Part
+from pollensynth.sources.crops import class_folders, first_word, matched_text
+from pollensynth.sources.detect import detect_format
 from pollensynth.sources.source import Kind
+
+_READERS: dict[Format, Callable[[Path], Annotations]] = {
+    "coco": read_coco,
+    "yolo": read_yolo,
+    "voc": read_voc,
+    "labelme": read_labelme,
+}
+_KINDS: dict[Format, Kind] = {
+    "folders": "crop",
+    "filenames": "crop",
+    "fields": "field",
+    "backgrounds": "photo",
+    "debris": "debris",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +58,71 @@ class Listing:
     skipped: list[Skipped] = field(default_factory=list)  # each origin is a path on this machine
 
 
-def list_parts(root: Path, parts: tuple[Part, ...]) -> Listing:
+def list_parts(root: Path, parts: tuple[Part, ...], label_pattern: re.Pattern[str] | None = None) -> Listing:
+    """The parts that are present: a local copy need not have them all."""
+    found = [(part, path) for part in parts if (path := _find_folder(root, part.folder))]
+    if not found:
+        names = " or ".join(str(part.folder) for part in parts)
+        raise UserError(f"{root}: has no folder of images named {names}. Check the source's `path`.")
     listing = Listing()
-    for part in parts:
-        folder = root / (part.folder or "")
-        if not folder.exists():
-            continue
-        if part.format == "folders":
-            listing.images += [Listed(path, "crop", path.parent.name) for path in list_images(folder)]
-        elif part.format == "backgrounds":
-            listing.images += [Listed(path, "photo") for path in list_images(folder)]
+    for part, path in found:
+        format = part.format or detect_format(path)
+        if format in _KINDS:
+            _add_plain(listing, path, format, label_pattern)
         else:
-            for image in (read_coco(folder) if part.format == "coco" else read_tables(folder)).images:
-                if image.regions is None:
-                    listing.skipped.append(Skipped(str(image.path), "not annotated"))
-                else:
-                    listing.images.append(Listed(image.path, "photo", None, image.regions, image.split))
-    if not listing.images:
-        raise UserError(f"{root}: no images found. Check the source's `path` and `format`.")
+            _add_annotated(
+                listing, path, read_tables(path, part.header) if format == "csv" else _READERS[format](path)
+            )
     return listing
+
+
+def _find_folder(root: Path, pattern: str | None) -> Path | None:
+    if pattern is None:
+        return root
+    folders = {folder for image in list_images(root) for folder in image.parents[: -len(root.parts)]}
+    nearest_first = [*sorted(folders, key=lambda folder: (len(folder.parts), folder)), root]
+    return next((folder for folder in nearest_first if fnmatchcase(folder.name.lower(), pattern)), None)
+
+
+def _add_plain(listing: Listing, folder: Path, format: Format, pattern: re.Pattern[str] | None) -> None:
+    images = list_images(folder)
+    if not images:
+        raise UserError(
+            f"{folder}: not a folder with JPEG, PNG, TIFF, BMP or WebP images. Check the source's `path`."
+        )
+    labels, fault = _labels(folder, images, format, pattern)
+    for image in images:
+        if fault and not labels[image]:
+            listing.skipped.append(Skipped(str(image), fault))
+        else:
+            split = split_named(reversed(image.relative_to(folder.parent).parent.parts))
+            listing.images.append(Listed(image, _KINDS[format], labels.get(image), split=split))
+
+
+def _labels(
+    folder: Path, images: list[Path], format: Format, pattern: re.Pattern[str] | None
+) -> tuple[dict[Path, str | None], str | None]:
+    """The label of each image, and what to say of one that needs a label and has none."""
+    if format in ("backgrounds", "debris"):
+        return {}, None
+    if pattern:
+        labels = {image: matched_text(pattern, image.relative_to(folder).as_posix()) for image in images}
+        return labels, "`label_pattern` matches neither its name nor its path"
+    if format == "filenames":
+        return {image: first_word(image) for image in images}, "its name has no word to label it by"
+    return class_folders(
+        folder, images
+    ), "it is in no class's folder. Move it into one, or use `format: filenames`"
+
+
+def _add_annotated(listing: Listing, path: Path, annotations: Annotations) -> None:
+    listing.images += [
+        Listed(image.path, "photo", None, image.regions or (), image.split) for image in annotations.images
+    ]
+    known = {image.path for image in annotations.images} | {Path(item.origin) for item in annotations.skipped}
+    folders = {image.parent for image in known}
+    listing.skipped += annotations.skipped + [
+        Skipped(str(image), "not annotated, so it may hold grains that have no box")
+        for image in list_images(image_root(path))
+        if image not in known and (path.is_dir() or image.parent in folders)
+    ]

@@ -11,28 +11,30 @@ import numpy as np
 
 from pollensynth.boxes import as_boxes, box_areas, crop_boxes
 from pollensynth.errors import Skipped, UnreadableImage, UserError
+from pollensynth.formats.finder import image_root
 from pollensynth.images import image_size
 from pollensynth.parallel import parallel_map
 from pollensynth.recipe import SourceSpec, Split
 from pollensynth.sources.catalogue import Entry
+from pollensynth.sources.crops import matched_text
 from pollensynth.sources.labels import Labeller
 from pollensynth.sources.layouts import Listed, list_parts
 from pollensynth.sources.source import SourceImage
 from pollensynth.storage import file_digest, text_digest
 
-_ROBOFLOW_COPY = re.compile(r"^(.+)\.rf\.[0-9a-f]+\.")  # augmented copies of one photo share this stem
+_ROBOFLOW_COPY = re.compile(r"^(.+)\.rf\.\w+\.")  # augmented copies of one photo share this stem
 _SPARE_CROPS = 2  # times the cap, since some crops will fail to be cut out
 _FILES_WORTH_WORKERS = 5000
 
 
 class SourceReader:
     def __init__(self, spec: SourceSpec, entry: Entry, root: Path) -> None:
-        self._spec, self._entry, self._root = spec, entry, root
+        self._spec, self._entry, self._root = spec, entry, root.absolute()
+        self._folder = image_root(root)
         self.skipped: list[Skipped] = []
 
     def read(self, labeller: Labeller, seed: int, workers: int | None) -> list[SourceImage]:
-        listing = list_parts(self._root, self._entry.parts)
-        self._folder = Path(os.path.commonpath([self._root, *(item.path.parent for item in listing.images)]))
+        listing = list_parts(self._root, self._entry.parts, self._spec.label_pattern)
         for skipped in listing.skipped:
             self._skip(Path(skipped.origin), skipped.reason)
         listed = self._sample(labeller.label(listing.images), seed)
@@ -44,10 +46,24 @@ class SourceReader:
                 self._skip(item.path, probe)
             elif image := self._clip_boxes(self._describe(item, *probe)):
                 images.append(image)
+        if not images:
+            raise UserError(self._why_empty())
         return sorted(images, key=lambda image: image.origin)
 
+    def _why_empty(self) -> str:
+        if not self.skipped:
+            return f"{self._root}: nothing in it is used. Check the source's `format`, `only` and `ignore`."
+        example = self.skipped[-1]
+        return (
+            f"{self._root}: none of its images can be used. For one, {example.origin}: {example.reason}. "
+            "Check the source's `path` and `format`."
+        )
+
     def _inside(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self._folder)).as_posix()
+        inside = Path(os.path.relpath(path, self._folder)).as_posix()
+        return os.fsencode(inside).decode(
+            errors="backslashreplace"
+        )  # old archives hold names that are not UTF-8
 
     def _origin(self, path: Path) -> str:
         return f"{self._spec.name}/{self._inside(path)}"
@@ -86,12 +102,8 @@ class SourceReader:
 
     def _group_keys(self, path: Path) -> tuple[str, ...]:
         patterns = filter(None, (self._spec.group, self._entry.group, _ROBOFLOW_COPY))
-        matches = (pattern.search(path.name) or pattern.search(self._inside(path)) for pattern in patterns)
-        return tuple(
-            f"{self._spec.name}/{'/'.join(filter(None, match.groups())) or match[0]}"
-            for match in matches
-            if match
-        )
+        texts = (matched_text(pattern, self._inside(path)) for pattern in patterns)
+        return tuple(f"{self._spec.name}/{text}" for text in texts if text)
 
     def _split(self, item: Listed) -> Split | None:
         if self._spec.split != "keep":

@@ -1,0 +1,61 @@
+"""What the readers share: text, numbers, and one kind of message for a malformed file."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pollensynth.errors import UserError
+from pollensynth.formats.annotations import Region
+
+
+@contextmanager
+def parsing(where: object, kind: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a file, or one line of it, into a message."""
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise UserError(f"{where}: not UTF-8 text. Save the file again as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"{where}: {error.strerror}. Check the path and its permissions.") from None
+    except (AttributeError, LookupError, SyntaxError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UserError(f"{where}: not valid {kind}: {cause}. Correct it, or export it again.") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    with parsing(path, "text"):
+        return path.read_text("utf-8-sig").split("\n")
+
+
+def number(value: object) -> float:
+    """A finite number, written with a decimal point or a decimal comma."""
+    try:
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise ValueError(f"{value!r} is not a number")
+    return result
+
+
+def pixel_size(width: object, height: object) -> tuple[int, int] | None:
+    """An image's size as an annotation states it. Tools that do not know it write 0, or nothing."""
+    size = round(number(width or 0)), round(number(height or 0))
+    return size if min(size) > 0 else None
+
+
+def label_text(value: object) -> str:
+    if value is None or not str(value).strip():
+        raise ValueError("a label is blank")
+    return str(value).strip()
+
+
+def region_around(label: str, points: ArrayLike, outline: bool = False, crowd: bool = False) -> Region:
+    """The box around x, y points. With `outline` they are its polygon too."""
+    xy = np.asarray(points, dtype=np.float64).reshape(-1, 2)
+    x0, y0, x1, y1 = map(number, (*xy.min(axis=0), *xy.max(axis=0)))
+    return Region(label, (x0, y0, x1, y1), [xy.ravel().tolist()] if outline else None, crowd)

@@ -1,0 +1,33 @@
+"""A set's own split, as its folder names, file names and lists give it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from pollensynth.formats.parsing import read_lines
+from pollensynth.images import IMAGE_SUFFIXES, list_files
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def split_named(names: Iterable[str]) -> str | None:
+    """The split in the first of `names` that has just one, as `instances_val2017` and `obj_train_data` do."""
+    for name in names:
+        splits = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS}
+        if len(splits) == 1:
+            return splits.pop()
+    return None
+
+
+def splits_listed(root: Path) -> dict[str, str]:
+    """The split of each image stem in lists such as Darknet's train.txt and VOC's ImageSets/Main/val.txt."""
+    lists = [path for path in list_files(root, {".txt"}) if path.stem.lower() in SPLIT_WORDS]
+    return {
+        name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name: SPLIT_WORDS[path.stem.lower()]
+        for path in sorted(lists, key=lambda path: path.parent.name == "Main")
+        for name in (PureWindowsPath(line.strip()) for line in read_lines(path))
+    }

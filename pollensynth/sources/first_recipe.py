@@ -1,0 +1,155 @@
+"""A first recipe for a folder of a user's own images."""
+
+import os
+import statistics
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from pollensynth.errors import UnreadableImage, UserError
+from pollensynth.formats.splits import SPLIT_WORDS
+from pollensynth.images import image_size, list_images
+from pollensynth.recipe import Format
+from pollensynth.sources.catalogue import Part
+from pollensynth.sources.detect import annotation_format, detect_format
+from pollensynth.sources.layouts import Listing, list_parts
+from pollensynth.storage import write_atomically
+from pollensynth.taxonomy import label_key
+
+_BY_FOLDER_NAME: dict[str, Format] = {
+    "backgrounds": "backgrounds",
+    "background": "backgrounds",
+    "debris": "debris",
+}
+_FIELD_PX = 1000  # images whose shorter side is mostly above this are whole fields of view, not crops
+_CLASSES_SHOWN = 6
+_MEANINGS: dict[Format, str] = {
+    "folders": "one grain in each image. If they are whole fields of view, write `fields`",
+    "filenames": "one grain in each image, labelled by the first word of its name",
+    "fields": "photos of one taxon each, with no boxes. If each shows one grain, write `folders`",
+    "backgrounds": "photos with no grain in them",
+    "debris": "crops of things that are not pollen",
+}
+_SOURCE_HINTS = """\
+    # um_per_px: 0.25          # with this on every source, grains keep their true sizes
+    # rename: {birch: Betula}
+    # ignore: [unknown]
+    # group: '^(slide\\d+)'     # files with the same match stay on one side of the split
+"""
+_DRAWN_BACKGROUNDS = """\
+  # Found no photos to paste the grains on. Photos of your own empty slides will do better than drawn ones:
+  # - {format: backgrounds, path: empty-slides}
+  - use: drawn-backgrounds
+"""
+_REST = """
+synthesis:
+  images: 2000  # synthetic scenes; 0 only merges and splits
+
+split:
+  val: 0.2  # share of each class
+"""
+
+
+@dataclass(frozen=True)
+class _Found:
+    path: Path
+    format: Format
+    listing: Listing
+
+
+def init_recipe(folder: Path, out: Path | None = None) -> Path:
+    """Write a commented recipe for the images in `folder`, by default to `<folder's name>.yaml` here."""
+    if not folder.is_dir() or not list_images(folder):
+        raise UserError(f"{folder}: not a folder with images. Give the folder, unpacked if it is an archive.")
+    folder = folder.resolve()
+    out = out or Path(f"{folder.name}.yaml")
+    if out.exists():
+        raise UserError(f"{out}: exists already. Delete it, or choose another file with --out.")
+    sources = _find_sources(folder)
+    if not any(image.labels for source in sources for image in source.listing.images):
+        raise UserError(f"{folder}: found no labels. Put the crops of each class in a folder named for it.")
+    text = f"name: {_scalar(folder.name)}\n\nsources:\n"
+    text += "".join(_describe(source, sources, out.resolve().parent) for source in sources)
+    if not any(image.kind in ("photo", "field") for source in sources for image in source.listing.images):
+        text += _DRAWN_BACKGROUNDS
+    try:
+        write_atomically(out, (text + _REST).encode())
+    except OSError as error:
+        raise UserError(f"{out}: {error.strerror}. Choose another file with --out.") from None
+    return out
+
+
+def _find_sources(folder: Path) -> list[_Found]:
+    """The folder as one source, or its subfolders where they hold different kinds of thing."""
+    if format := _BY_FOLDER_NAME.get(folder.name.lower()):
+        return [_read(folder, format)]
+    images = list_images(folder)
+    children = sorted({image.parents[-len(folder.parts) - 1] for image in images if image.parent != folder})
+    special = [child for child in children if child.name.lower() in _BY_FOLDER_NAME]
+    others = [child for child in children if child not in special]
+    if _are_separate(folder, others, bool(special)) and all(image.parent != folder for image in images):
+        return [source for child in others + special for source in _find_sources(child)]
+    return [_read(folder, _format_of(folder, images)), *(_find_sources(child)[0] for child in special)]
+
+
+def _are_separate(folder: Path, children: list[Path], beside_special: bool) -> bool:
+    if any(child.name.lower() in SPLIT_WORDS for child in children):
+        return False
+    if annotation_format(folder):
+        return len(children) > 1 and len(set(map(annotation_format, children))) > 1
+    return len(children) == 1 and (beside_special or detect_format(children[0]) == "folders")
+
+
+def _format_of(folder: Path, images: list[Path]) -> Format:
+    format = detect_format(folder)
+    sides = []
+    for image in images[:: len(images) // 50 + 1] if format == "folders" else ():
+        with suppress(UnreadableImage):
+            sides.append(min(image_size(image)))
+    return "fields" if sides and statistics.median(sides) > _FIELD_PX else format
+
+
+def _read(folder: Path, format: Format) -> _Found:
+    return _Found(folder, format, list_parts(folder, (Part(format=format),)))
+
+
+def _describe(source: _Found, sources: list[_Found], recipe_folder: Path) -> str:
+    inner = [other.path for other in sources if other.path.parent == source.path]
+    images = [image for image in source.listing.images if not any(map(image.path.is_relative_to, inner))]
+    ignored = sorted(
+        {image.label for image in source.listing.images if image.label} - {image.label for image in images}
+    )
+    classes = Counter(label_key(label) for image in images for label in sorted(image.labels))
+    shown = ", ".join(name for name, _ in classes.most_common(_CLASSES_SHOWN)) + "…" * (
+        len(classes) > _CLASSES_SHOWN
+    )
+    namesakes = [other for other in sources if other.path.name == source.path.name]
+    name = source.path.name + (f"-{namesakes.index(source) + 1}" if len(namesakes) > 1 else "")
+    lines = [
+        f"  # Images: {len(images)}." + f" Classes: {len(classes)} ({shown})." * bool(classes),
+        f"  - name: {_scalar(name)}",
+        f"    format: {source.format}  # {_MEANINGS.get(source.format, 'photos with boxes or outlines')}",
+        f"    path: {_scalar(_path_from(recipe_folder, source.path))}",
+    ]
+    if ignored:
+        lines.append(f"    ignore: [{', '.join(map(_scalar, ignored))}]  # read as sources of their own")
+    if images and all(image.split for image in images):
+        lines.append(
+            "    # split: keep              # use its own train and val parts in place of a new split"
+        )
+    return "\n".join(lines) + "\n" + _SOURCE_HINTS * (source is sources[0])
+
+
+def _path_from(recipe_folder: Path, folder: Path) -> str:
+    """Relative where the two are near enough to be moved together."""
+    near = folder.is_relative_to(recipe_folder.parent)
+    path = (Path(os.path.relpath(folder, recipe_folder)) if near else folder).as_posix()
+    return f"./{path}" if path.startswith("~") else path
+
+
+def _scalar(text: str) -> str:
+    """`text` as YAML, in quotes if it needs them."""
+    return yaml.safe_dump([text], default_flow_style=True, allow_unicode=True, width=10_000).strip()[1:-1]
