@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pollensynth.cli import build, model, train
+from pollensynth.cli import build, model, sources, train
 from pollensynth.errors import UserError
 
 app = typer.Typer(
@@ -15,6 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(build.build)
+app.command()(sources.download)
+app.command()(sources.sources)
 app.command()(train.train)
 app.command()(train.val)
 app.add_typer(model.app, name="model")

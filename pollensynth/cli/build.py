@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from pollensynth.cli.options import Overrides, RecipeName, Workers
+from pollensynth.cli.options import Overrides, RecipeName, Strict, Workers
 
 
 def build(
@@ -13,7 +13,7 @@ def build(
     out: Annotated[Path | None, Option(help="Where to write it. By default, data/<name>.")] = None,
     workers: Workers = None,
     overrides: Overrides = None,
-    strict: Annotated[bool, Option("--strict", help="Fail if an optional source cannot be had.")] = False,
+    strict: Strict = False,
 ) -> None:
     """Fetch, cut out, split, synthesise and merge into a COCO set."""
     from pollensynth.build import build

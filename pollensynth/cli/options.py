@@ -8,6 +8,7 @@ RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A recipe file, or a
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the file. Repeatable.")
 ]
+Strict = Annotated[bool, Option("--strict", help="Fail if an optional source cannot be had.")]
 Workers = Annotated[int | None, Option(min=1, help="Processes to use. By default, one for each core.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, the best one present.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
