@@ -130,7 +130,7 @@ def _obtain(file: HostedFile, by_hand: Path | None, listing: Listing, entry: Ent
 
 def _checksums(files: dict[str, Path]) -> dict[str, Any]:
     return {
-        "files": [
+        "downloads": [
             {"name": name, "bytes": path.stat().st_size, "sha256": file_digest(path)}
             for name, path in sorted(files.items())
         ]

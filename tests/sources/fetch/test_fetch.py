@@ -15,9 +15,10 @@ from pydantic import ValidationError
 
 from pollensynth.errors import UserError
 from pollensynth.sources.fetch import Remote, announce, fetch, is_cached
+from pollensynth.sources.fetch.web import HostError
 from pollensynth.storage import cache_dir
 from tests.sources.fetch.archives import files_in, rar4_of, zip_of
-from tests.sources.fetch.standins import Reply, corrupt, cut
+from tests.sources.fetch.standins import KAGGLE_SERVICE, Reply, corrupt, cut
 
 FILES = {"Betula/1.jpg": random.Random(0).randbytes(300_000), "Alnus/1.jpg": b"alder"}
 ARCHIVE = zip_of(FILES)
@@ -60,7 +61,7 @@ def fetch_in_a_process(remote, prelude=""):
 def test_files_checksum_version_and_licence_are_recorded(remote, hosts):
     fetched = fetch("set", remote)
     assert files_in(fetched.root) == FILES
-    assert fetched.provenance["files"] == [
+    assert fetched.provenance["downloads"] == [
         {"name": "set.zip", "bytes": len(ARCHIVE), "sha256": hashlib.sha256(ARCHIVE).hexdigest()}
     ]
     versions = {"figshare": 1, "zenodo": "1.0", "kaggle": 2, "huggingface": "c0ffee", "url": None}
@@ -112,6 +113,25 @@ def test_a_hosts_file_name_cannot_leave_the_folder(hosts):
     assert "outside its folder" in failure(hosts.figshare(7, {"a.csv": b"1", "x/../../b.csv": b"2"}))
 
 
+@pytest.mark.parametrize(
+    ("remote", "environment", "address"),
+    [
+        (Remote(figshare=7), "PROD", "https://api.figshare.com/v2/articles/7"),
+        (Remote(zenodo=7), "PROD", "https://zenodo.org/api/records/7"),
+        (Remote(kaggle="a/b"), "PROD", f"https://api.kaggle.com{KAGGLE_SERVICE}/GetDataset"),
+        (Remote(kaggle="a/b"), "TEST", f"http://localhost:7777/api{KAGGLE_SERVICE}/GetDataset"),
+    ],
+)
+def test_the_address_without_a_mirror(monkeypatch, remote, environment, address):
+    def refuse(request):
+        raise HostError(request.url)
+
+    monkeypatch.setattr("pollensynth.sources.fetch.hosts.get_json", refuse)
+    monkeypatch.delenv(f"POLLENSYNTH_{remote.host.upper()}_URL")
+    monkeypatch.setenv("KAGGLE_API_ENVIRONMENT", environment)
+    assert failure(remote).startswith(f"set: {address}. ")
+
+
 def test_a_restricted_record(hosts):
     assert "restricted" in failure(hosts.zenodo(7, {}))
 
@@ -131,7 +151,7 @@ def test_a_cut_connection_resumes(remote, hosts):
 
 def test_a_host_that_ignores_ranges_starts_again(remote, hosts):
     hosts.storage.faults, hosts.honours_ranges = [cut(140_000)], False
-    assert fetch("set", remote).provenance["files"][0]["bytes"] == len(ARCHIVE)
+    assert fetch("set", remote).provenance["downloads"][0]["bytes"] == len(ARCHIVE)
 
 
 def test_retries_are_bounded_and_the_next_run_resumes(hosts, pauses):
@@ -165,7 +185,7 @@ def test_a_wrong_checksum_is_an_error_and_is_not_kept(host, hosts):
 def test_a_wrong_checksum_after_resuming_starts_again(hosts):
     hosts.storage.faults = [cut(140_000), corrupt]
     provenance = fetch("set", PUBLISH["kaggle"](hosts)).provenance
-    assert provenance["files"][0]["sha256"] == hashlib.sha256(ARCHIVE).hexdigest()
+    assert provenance["downloads"][0]["sha256"] == hashlib.sha256(ARCHIVE).hexdigest()
     assert ["Range" in request.headers for request in hosts.storage.requests] == [False, True, False]
 
 
