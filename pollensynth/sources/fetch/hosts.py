@@ -100,7 +100,7 @@ def _zenodo(remote: Remote) -> Listing:
         for file in record.get("files") or ()
     ]
     metadata = record.get("metadata", {})
-    return Listing(files, metadata.get("version"), metadata.get("license", {}).get("id"))
+    return Listing(files, metadata.get("version"), (metadata.get("license") or {}).get("id"))
 
 
 def _kaggle(remote: Remote) -> Listing:

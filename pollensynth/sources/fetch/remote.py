@@ -20,7 +20,7 @@ Handle = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]  # owner/dataset
 
 def public_address(url: str) -> str:
     """`url` without its login and its query, either of which may hold a secret."""
-    return re.split(r"[?#]", re.sub(r"//[^/]*@", "//", url, count=1))[0]
+    return re.split(r"[?#]", re.sub(r"(^|//)[^/]*@", r"\1", url, count=1))[0]
 
 
 class Remote(Settings):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import orjson
 import requests
 import tenacity
-from urllib3.exceptions import InvalidHeader, MaxRetryError
+from urllib3.exceptions import InvalidHeader, LocationParseError, MaxRetryError
 from urllib3.util import Retry
 
 from pollensynth.console import say
@@ -18,7 +18,7 @@ from pollensynth.sources.fetch.remote import public_address
 ATTEMPTS = 5
 FIRST_PAUSE_S = 1.0
 LONGEST_PAUSE_S = 300
-TIMEOUTS_S = (4, 60)  # to connect, and between bytes
+TIMEOUTS_S = (4, 30)  # to connect, and between bytes
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ def send(request: Request, headers: dict[str, str] | None = None) -> Iterator[re
             yield response
     except requests.exceptions.SSLError:
         raise Unreachable(f"no secure connection to {address} could be made") from None
-    except requests.RequestException as error:
+    except (requests.RequestException, LocationParseError) as error:
         if error.args and isinstance(error.args[0], MaxRetryError):
             raise Unreachable(f"{address} cannot be reached") from None
         if isinstance(error, ValueError | requests.TooManyRedirects):

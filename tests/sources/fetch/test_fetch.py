@@ -285,6 +285,12 @@ def test_secrets_in_an_address_are_sent_but_never_shown(hosts, capsys):
     assert base64.b64decode(request.headers["Authorization"].split()[1]) == b"me:SECRET"
 
 
+@pytest.mark.parametrize("url", ["me:SECRET@127.0.0.1/set.zip", "http://me:SECRET@127.0.0.1:port/set.zip"])
+def test_a_mistyped_address_is_an_error_that_hides_its_login(url):
+    message = failure(Remote(url=url))
+    assert "not a working address" in message and "SECRET" not in message
+
+
 def assert_no_secret_is_shown(remote, hosts, capsys):
     announce([("set", remote)])
     hosts.storage.faults = [cut(140_000), Reply(503), Reply(401)]
