@@ -97,8 +97,8 @@ def _refuse_empty(found: Harvest, recipe: Recipe) -> None:
         raise UserError(
             "synthesis.images is 0 and no source has photos with boxes, so the set would be empty."
         )
-    if recipe.synthesis.images and not any(cutout.label for cutout in found.cutouts):
-        reasons = Counter(cutout.quality.weakness for cutout in found.rejected)
+    if recipe.synthesis.images and not found.cutouts:
+        reasons = Counter(cutout.facts.quality.weakness for cutout in found.rejected)
         reasons.update(entry.reason for entry in found.skipped)
         detail = "".join(f"; {count} {reason}" for reason, count in reasons.most_common(3))
         remedy = (

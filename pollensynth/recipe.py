@@ -91,7 +91,8 @@ class SynthesisSpec(Settings):
     grain_px: Annotated[float, Field(ge=8)] | None = 64
     um_per_px: PositiveFloat | None = None
     clustering: float = Field(0.8, ge=0, le=1)
-    boxes: Literal["source", "tight"] = "source"
+    debris: float = Field(3, ge=0, le=100)
+    box_margin: Annotated[float, Field(ge=0, le=1)] | None = None
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:

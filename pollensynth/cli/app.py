@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pollensynth.cli import build, model, sources, train
+from pollensynth.cli import build, init, model, sources, train
 from pollensynth.errors import UserError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
 app.command()(build.build)
 app.command()(sources.download)
 app.command()(sources.sources)

@@ -29,7 +29,7 @@ def describe_build(
 ) -> dict[str, Any]:
     checksums = [source.provenance["checksum"] for source in collection.sources]
     classes = _class_table(collection.class_names, found, pictures)
-    images = Counter((picture.split, picture.synthetic) for picture in pictures)
+    images: Counter[tuple[str, bool]] = Counter((picture.split, picture.synthetic) for picture in pictures)
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -60,9 +60,9 @@ def describe_build(
             {
                 "origin": cutout.origin,
                 "label": cutout.label,
-                "box_xyxy": cutout.box_xyxy,
-                "quality": cutout.quality.score,
-                "reason": cutout.quality.weakness,
+                "box_xyxy": cutout.facts.box_xyxy,
+                "quality": cutout.facts.quality.score,
+                "reason": cutout.facts.quality.weakness,
             }
             for cutout in found.rejected
         ],

@@ -14,11 +14,11 @@ def summarise(dataset: Dataset) -> str:
     for split, images in manifest["images"].items():
         instances = sum(sum(row[split].values()) for row in classes)
         lines.append(
-            f"  {split}: {instances:,} instances in {images['synthetic']:,} scenes and {images['real']:,} real images"
+            f"  {split}: {instances:,} instances in {images['synthetic']:,} scenes "
+            f"and {images['real']:,} real images"
         )
-    lines.append(
-        f"  cut-outs: {sum(row['cutouts'] for row in classes):,} kept, {len(manifest['rejected']):,} rejected"
-    )
+    kept = sum(row["cutouts"] for row in classes)
+    lines.append(f"  cut-outs: {kept:,} kept, {len(manifest['rejected']):,} rejected")
     if skipped := manifest["skipped"]:
         lines.append(f"Skipped {len(skipped):,}:")
         lines += [f"  {entry['origin']}: {entry['reason']}" for entry in skipped[:NAMED_SKIPS]]

@@ -90,7 +90,7 @@ def _locate(data: Path) -> tuple[Path, Dataset | None]:
 def _match_classes(
     card: RunCard, annotations: Annotations, agnostic: bool, file: Path
 ) -> tuple[list[str], dict[str, int]]:
-    """The model's classes followed by any that only the file has, and the index for each of the file's labels."""
+    """The model's classes and then any that only the file has, and the index of each of its labels."""
     labels = sorted({region.label for image in annotations.images for region in image.regions or ()})
     if agnostic:
         return [AGNOSTIC_CLASS], dict.fromkeys(labels, 0)
@@ -168,5 +168,9 @@ def _scores(matches: Sequence[Matches], names: list[str]) -> Scores | None:
     per_class = class_scores(matches) if matches else {}
     if not per_class:
         return None
-    means = np.mean([(score.map50, score.map75, score.map) for score in per_class.values()], axis=0).tolist()
-    return Scores(len(matches), *means, per_class={names[index]: score for index, score in per_class.items()})
+    map50, map75, mean = np.mean(
+        [(score.map50, score.map75, score.map) for score in per_class.values()], axis=0
+    ).tolist()
+    return Scores(
+        len(matches), map50, map75, mean, {names[index]: score for index, score in per_class.items()}
+    )

@@ -1,13 +1,14 @@
 """Cutting one grain out of a crop, or out of a box in a photo."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from pollensynth.boxes import box_centres, crop_boxes, grow_boxes, intersections
-from pollensynth.grains.illumination import Lighting, fit_illumination, surround_colour
-from pollensynth.grains.optics import DARK_FIELD_LEVEL, contrast_of, disc, effect_of
+from pollensynth.boxes import Box, as_boxes, box_centres, crop_boxes, grow_boxes, intersections
+from pollensynth.grains.illumination import Lighting, crop_lighting, fit_illumination
+from pollensynth.grains.optics import DARK_FIELD_LEVEL, contrast_of, effect_of
 from pollensynth.grains.outline import (
     Ellipse,
     Outline,
@@ -17,11 +18,28 @@ from pollensynth.grains.outline import (
     trace_outline,
 )
 from pollensynth.grains.quality import Quality, judge
-from pollensynth.images import resize, scaled_size, size_of
+from pollensynth.grains.shapes import disc, fit, resize_mask, solidity
+from pollensynth.images import resize, size_of
+from pollensynth.tiling import Window
 
+BRIGHT_SLIDE_LEVEL = 200
 TRACE_PX = 112  # outlines are traced on a copy whose longer side is this
 KEEP_PX = 320  # the most pixels that a cut-out keeps on its longer side
 CROP_RIM_PX = 2  # image editors leave a line of white or transparent pixels around a selection
+
+
+@dataclass(frozen=True)
+class CutFacts:
+    extent: tuple[float, float]  # width and height of the outline, in pixels of the source
+    density: tuple[float, float, float]  # mean optical density in red, green and blue
+    solidity: float  # its area over that of its convex hull
+    dark_field: bool
+    quality: Quality
+    box_xyxy: Box | None = None  # the box that it was cut from
+
+    @property
+    def size_px(self) -> float:
+        return math.sqrt(math.prod(self.extent))
 
 
 @dataclass(frozen=True)
@@ -30,26 +48,33 @@ class Cut:
 
     effect: np.ndarray  # float32 (height, width, 3)
     mask: np.ndarray  # uint8 (height, width), 1 inside
-    dark_field: bool
-    extent: tuple[float, float]  # width and height of the outline, in pixels of the source
-    quality: Quality
+    facts: CutFacts
 
 
 def cut_crop(pixels: np.ndarray, known_mask: np.ndarray | None = None) -> Cut:
     """Cut the grain out of a single-grain crop."""
     if known_mask is None and min(pixels.shape[:2]) > 10 * CROP_RIM_PX:
         pixels = pixels[CROP_RIM_PX:-CROP_RIM_PX, CROP_RIM_PX:-CROP_RIM_PX]
-    kept = _fit(pixels, min(KEEP_PX, max(pixels.shape[:2])))
-    small = _fit(kept, TRACE_PX)
-    colour = surround_colour(small)
-    dark_field = bool(colour.max() < DARK_FIELD_LEVEL and small.mean() > colour.mean())
-    if known_mask is not None:
-        outline = Outline(_resize_mask(known_mask, size_of(small)), 1.0)
-        illumination = np.broadcast_to(np.float32(0 if dark_field else colour), small.shape).copy()
-    else:
+    kept = fit(pixels, KEEP_PX)
+    small = fit(kept, TRACE_PX, enlarge=True)
+    if known_mask is None:
+        colour, dark_field = crop_lighting(small)
         outline, illumination = _outline_crop(small, colour, dark_field)
-    effect = effect_of(kept, resize(illumination, size_of(kept)), dark_field)
-    return _finish(effect, outline, dark_field, pixels.shape[1], hidden_share=0)
+        effect = effect_of(kept, resize(illumination, size_of(kept)), dark_field)
+    else:
+        outline, dark_field = Outline(resize_mask(known_mask, size_of(small)), 1.0), False
+        effect = _masked_effect(kept, resize_mask(known_mask, size_of(kept)))
+    quality = judge(effect, outline, pixels.shape[1], hidden_share=0, dark_field=dark_field)
+    return finish_cut(effect, outline.mask, dark_field, pixels.shape[1], quality)
+
+
+def _masked_effect(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Editors blank what is transparent. Then the grain's brightest parts are the only guide to the lamp."""
+    outside = pixels[mask == 0]
+    colour = np.median(outside, axis=0)
+    if colour.max() < DARK_FIELD_LEVEL or np.ptp(outside, axis=0).max() < 2:
+        colour = np.full(3, max(np.quantile(pixels[mask > 0].max(axis=1), 0.99), BRIGHT_SLIDE_LEVEL))
+    return np.where(mask[..., None], effect_of(pixels, colour.astype(np.float32), False), np.float32(1))
 
 
 def _outline_crop(small: np.ndarray, colour: np.ndarray, dark_field: bool) -> tuple[Outline, np.ndarray]:
@@ -65,42 +90,54 @@ def _outline_crop(small: np.ndarray, colour: np.ndarray, dark_field: bool) -> tu
     return Outline(add_spines(outline.mask, evidence), outline.edge_share), illumination
 
 
+def window_effect(photo: np.ndarray, lighting: Lighting, box: np.ndarray) -> tuple[np.ndarray, Window]:
+    """The effect in a window a little larger than `box`, reduced to KEEP_PX, and that window."""
+    around = crop_boxes(grow_boxes(box[None], 1.35), (0, 0, *size_of(photo)))[0][0]
+    x0, y0, x1, y1 = (*map(math.floor, around[:2]), *map(math.ceil, around[2:]))
+    illumination = lighting.colour_at(size_of(photo), (x0, y0, x1, y1))
+    return fit(effect_of(photo[y0:y1, x0:x1], illumination, lighting.dark_field), KEEP_PX), (x0, y0, x1, y1)
+
+
 def cut_box(
     photo: np.ndarray, lighting: Lighting, boxes: np.ndarray, index: int, known_mask: np.ndarray | None = None
 ) -> Cut:
     """Cut out the grain in `boxes[index]`. The other boxes show where its neighbours are."""
-    width, height = size_of(photo)
-    around = crop_boxes(grow_boxes(boxes[[index]], 1.35), (0, 0, width, height))[0][0]
-    x0, y0, x1, y1 = window = (*np.floor(around[:2]).astype(int), *np.ceil(around[2:]).astype(int))
-    illumination = lighting.colour_at((width, height), window)
-    effect = effect_of(photo[y0:y1, x0:x1], illumination, lighting.dark_field)
-    effect = _fit(effect, min(KEEP_PX, max(effect.shape[:2])))
-    small = _fit(effect, TRACE_PX)
-    near = np.flatnonzero(intersections(boxes, around[None])[:, 0] > 0)
-    local = (boxes[[index, *near[near != index]]] - (x0, y0, x0, y0)) * small.shape[1] / (x1 - x0)
+    effect, (x0, y0, x1, y1) = window_effect(photo, lighting, boxes[index])
+    small = fit(effect, TRACE_PX, enlarge=True)
     evidence = grain_evidence(contrast_of(small))
-    trust = _own_ground(size_of(small), local)
     if known_mask is None:
+        near = np.flatnonzero(intersections(boxes, as_boxes([x0, y0, x1, y1]))[:, 0] > 0)
+        local = (boxes[[index, *near[near != index]]] - (x0, y0, x0, y0)) * small.shape[1] / (x1 - x0)
+        trust = _own_ground(size_of(small), local)
         outline = trace_outline(evidence, Ellipse.in_box(grow_boxes(local[:1], 0.9)[0]), trust)
         outline = Outline(add_spines(outline.mask, evidence * trust), outline.edge_share)
     else:
-        outline = Outline(_resize_mask(known_mask[y0:y1, x0:x1], size_of(small)), 1.0)
+        outline = Outline(resize_mask(known_mask[y0:y1, x0:x1], size_of(small)), 1.0)
     ring = cv2.dilate(outline.mask, disc(4)) > cv2.dilate(outline.mask, disc(1))
     hidden_share = float(np.mean(evidence[ring] > 0.55)) if ring.any() else 1.0
-    # Neighbours must not come along in the soft margin of the paste.
-    foreign = (evidence > 0.45) & (cv2.dilate(outline.mask, disc(1)) == 0)
-    own = 1 - resize(cv2.blur(cv2.dilate(foreign.astype(np.float32), disc(1)), (3, 3)), size_of(effect))
-    own = np.maximum(own, resize(outline.mask.astype(np.float32), size_of(effect)))
-    effect = 1 + (effect - 1) * own[..., None]
-    cut = _finish(effect, outline, lighting.dark_field, x1 - x0, hidden_share)
-    corners = boxes[index].reshape(2, 2)
-    if not lighting.is_lit(
-        (width, height), np.vstack([corners, corners[::-1] * (1, 0) + corners * (0, 1)])
-    ).all():
-        return replace(cut, quality=Quality(0, "at the edge of the field of view"))
-    if corners.min() < 1 or (corners[1] > (width - 1, height - 1)).any():
-        return replace(cut, quality=Quality(0, "cut off by the border"))
-    return cut
+    effect = _without_neighbours(effect, evidence, outline.mask)
+    quality = _out_of_view(boxes[index], lighting, size_of(photo))
+    if not quality and outline.mask.sum() > outline.mask[1:-1, 1:-1].sum() + 10:
+        quality = Quality(0, "runs out of its box")
+    quality = quality or judge(effect, outline, x1 - x0, hidden_share, lighting.dark_field)
+    return finish_cut(
+        effect, outline.mask, lighting.dark_field, x1 - x0, quality, tuple(boxes[index].tolist())
+    )
+
+
+def _without_neighbours(effect: np.ndarray, evidence: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """They must not come along in the soft margin of a paste."""
+    foreign = ((evidence > 0.45) & (cv2.dilate(mask, disc(1)) == 0)).astype(np.float32)
+    own = np.maximum(1 - cv2.blur(cv2.dilate(foreign, disc(1)), (3, 3)), mask)
+    return 1 + (effect - 1) * resize(own, size_of(effect))[..., None]
+
+
+def _out_of_view(box: np.ndarray, lighting: Lighting, photo_size: tuple[int, int]) -> Quality | None:
+    if box[:2].min() < 1 or (box[2:] + 1 > photo_size).any():
+        return Quality(0, "cut off by the border")
+    if not lighting.is_lit(photo_size, box[[[0, 1], [0, 3], [2, 1], [2, 3]]]).all():
+        return Quality(0, "at the edge of the field of view")
+    return None
 
 
 def _own_ground(size: tuple[int, int], boxes: np.ndarray) -> np.ndarray:
@@ -115,18 +152,18 @@ def _own_ground(size: tuple[int, int], boxes: np.ndarray) -> np.ndarray:
     return (inside & (np.argmin(reach, axis=0) == 0)).astype(np.float32)
 
 
-def _finish(
-    effect: np.ndarray, outline: Outline, dark_field: bool, source_width: int, hidden_share: float
+def finish_cut(
+    effect: np.ndarray,
+    mask: np.ndarray,
+    dark_field: bool,
+    source_width: int,
+    quality: Quality,
+    box: Box | None = None,
 ) -> Cut:
-    mask = _resize_mask(outline.mask, size_of(effect))
-    width, height = (side * float(source_width) / mask.shape[1] for side in cv2.boundingRect(mask)[2:])
-    quality = judge(_fit(effect, TRACE_PX // 2), outline, (width * height) ** 0.5, hidden_share, dark_field)
-    return Cut(effect, mask, dark_field, (width, height), quality)
-
-
-def _fit(pixels: np.ndarray, longer_side: int) -> np.ndarray:
-    return resize(pixels, scaled_size(size_of(pixels), longer_side / max(pixels.shape[:2])))
-
-
-def _resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return (resize(mask.astype(np.float32), size) >= 0.5).astype(np.uint8)
+    """`mask` may have any size. `source_width` is the width of `effect` in pixels of the source."""
+    mask = resize_mask(mask, size_of(effect))
+    width, height = (side * source_width / mask.shape[1] for side in cv2.boundingRect(mask)[2:])
+    red, green, blue = (-each for each in cv2.mean(cv2.log(effect), mask)[:3])
+    return Cut(
+        effect, mask, CutFacts((width, height), (red, green, blue), solidity(mask), dark_field, quality, box)
+    )

@@ -1,27 +1,20 @@
-"""Every source image is decoded once here, and gives its cut-outs and its worth as a background."""
+"""The cut-outs and backgrounds of a whole build."""
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pollensynth.boxes import Box, as_boxes, box_sizes, grow_boxes
-from pollensynth.errors import Skipped, UnreadableImage
-from pollensynth.formats.masks import decode_segmentation
-from pollensynth.grains.cutting import Cut, cut_box, cut_crop
-from pollensynth.grains.illumination import box_mask, photo_lighting
+from pollensynth.errors import Skipped
+from pollensynth.grains.cutting import CutFacts
+from pollensynth.grains.examine import Job, examine
+from pollensynth.grains.fields import typical_of_field
 from pollensynth.grains.quality import Quality
-from pollensynth.grains.store import StoredCut, entry_path, read_facts, write_entry
-from pollensynth.images import read_mask, read_rgb, size_of
+from pollensynth.grains.store import Findings, Ground, StoredCut, read_findings
 from pollensynth.parallel import parallel_map
 from pollensynth.recipe import Recipe
 from pollensynth.sources.source import SourceImage
 from pollensynth.storage import text_digest
-
-MIN_FREE_SHARE = 0.05  # of a photo that must be lit and grain-free for it to serve as a background
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,20 +23,17 @@ class Cutout:
     source: str
     origin: str
     label: str | None  # None for debris that takes no label
-    size_px: float  # of its outline, in pixels of the source
-    dark_field: bool
-    quality: Quality
-    box_xyxy: Box | None  # the box that it was cut from, if it comes from a photo
+    facts: CutFacts
     box_margin: float | None  # how far an annotator's box stood off the outline, as a share of the size
 
 
 @dataclass(frozen=True)
 class Backdrop:
-    """A photo that scenes can be pasted on, once the things in `boxes` are erased."""
+    """A photo that scenes can be pasted on, once its holes are filled."""
 
     image: SourceImage
-    boxes: np.ndarray
-    dark_field: bool
+    ground: Ground
+    entry: str  # the cache entry with the mask of its holes
 
 
 @dataclass
@@ -51,98 +41,70 @@ class Harvest:
     readable: list[SourceImage] = field(default_factory=list)
     cutouts: list[Cutout] = field(default_factory=list)
     rejected: list[Cutout] = field(default_factory=list)
+    debris: list[Cutout] = field(default_factory=list)  # unlabelled
     backdrops: list[Backdrop] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
 
 def harvest(images: list[SourceImage], recipe: Recipe, workers: int | None = None) -> Harvest:
     """Cut out every grain, or take it from the cache."""
-    jobs = [_job(image, pasting=recipe.synthesis.images > 0) for image in images]
-    known = {job.entry: read_facts(job.entry) for job in jobs}
-    missing = list({job.entry: job for job in jobs if known[job.entry] is None}.values())
-    examined = parallel_map(_examine, missing, workers, "Cutting out")
-    known.update(zip((job.entry for job in missing), examined, strict=True))
+    jobs = [Job.of(image, pasting=recipe.synthesis.images > 0) for image in images]
+    known = {job.entry: findings for job in jobs if (findings := read_findings(job.entry))}
+    missing = {job.entry: job for job in jobs if job.entry not in known}
+    known.update(
+        zip(missing, parallel_map(examine, list(missing.values()), workers, "Cutting out"), strict=True)
+    )
     result = Harvest()
     for job in jobs:
-        _add(result, job, known[job.entry] or {})
-    result.cutouts = _cap_per_class(result.cutouts, recipe)
+        _add(result, job, known[job.entry])
+    _select(result, recipe, {image.source for image in images if image.kind == "field"})
     return result
 
 
-@dataclass(frozen=True)
-class _Job:
-    image: SourceImage
-    wants_grains: bool
-    wants_background: bool
-    entry: Path
-
-
-def _job(image: SourceImage, pasting: bool) -> _Job:
-    pasting = pasting and image.split != "test"
-    grains, background = (pasting and role in image.roles for role in ("grains", "backgrounds"))
-    shapes = [(region.box_xyxy, region.segmentation, region.crowd) for region in image.regions]
-    return _Job(image, grains, background, entry_path(image.digest, image.kind, shapes, grains, background))
-
-
-def _examine(job: _Job) -> dict[str, Any]:
-    try:
-        pixels = read_rgb(job.image.path)
-    except UnreadableImage as error:
-        return {"unreadable": error.reason}
-    cuts: list[Cut] = []
-    facts: dict[str, Any] = {}
-    if job.image.kind in ("crop", "debris"):
-        cuts = [cut_crop(pixels, read_mask(job.image.path))] if job.wants_grains else []
-    elif job.wants_grains or job.wants_background:
-        cuts, facts = _examine_photo(pixels, job)
-    facts["cuts"] = [(cut.extent, cut.dark_field, cut.quality.score, cut.quality.weakness) for cut in cuts]
-    write_entry(job.entry, cuts, facts)
-    return facts
-
-
-def _examine_photo(pixels: np.ndarray, job: _Job) -> tuple[list[Cut], dict[str, Any]]:
-    regions = sorted(job.image.regions, key=lambda region: region.crowd)
-    boxes = as_boxes([region.box_xyxy for region in regions])
-    size = size_of(pixels)
-    lighting = photo_lighting(pixels, boxes, np.median(box_sizes(boxes)) if len(boxes) else max(size) / 20)
-    cuts = [
-        cut_box(pixels, lighting, boxes, index, decode_segmentation(region.segmentation, size))
-        for index, region in enumerate(job.image.grains if job.wants_grains else ())
-    ]
-    covered = box_mask(size_of(lighting.lit), grow_boxes(boxes, 1.2) * lighting.lit.shape[1] / size[0])
-    free_share = float(np.mean(lighting.lit & ~covered))
-    return cuts, {"boxes": boxes.tolist(), "dark_field": lighting.dark_field, "free_share": free_share}
-
-
-def _add(result: Harvest, job: _Job, facts: dict[str, Any]) -> None:
+def _add(result: Harvest, job: Job, findings: Findings) -> None:
     image = job.image
-    if "unreadable" in facts:
-        result.skipped.append(Skipped(image.origin, facts["unreadable"]))
+    if findings.unreadable:
+        result.skipped.append(Skipped(image.origin, findings.unreadable))
         return
     result.readable.append(image)
-    if job.wants_background and facts.get("free_share", 0) >= MIN_FREE_SHARE:
-        result.backdrops.append(Backdrop(image, as_boxes(facts["boxes"]), facts["dark_field"]))
-    annotated = image.grains
-    for index, ((width, height), dark_field, score, weakness) in enumerate(facts["cuts"]):
-        size_px, margin = math.sqrt(width * height), None
-        box = tuple(facts["boxes"][index]) if "boxes" in facts else None
-        if annotated and box and size_px:
-            margin = (box[2] - box[0] - width + box[3] - box[1] - height) / 4 / size_px
-        label = annotated[index].label if annotated else image.label
-        quality = Quality(score, weakness)
-        pixels = StoredCut(str(job.entry), index)
-        cutout = Cutout(pixels, image.source, image.origin, label, size_px, dark_field, quality, box, margin)
-        (result.cutouts if quality.accepted else result.rejected).append(cutout)
+    if findings.ground:
+        result.backdrops.append(Backdrop(image, findings.ground, str(job.entry)))
+    labels: list[str | None] = [grain.label for grain in image.grains]
+    labels = labels or [image.label] * len(findings.cuts)
+    for index, (facts, label) in enumerate(
+        zip(findings.cuts if job.wants_grains else (), labels, strict=False)
+    ):
+        cutout = _cutout(job, index, facts, label)
+        (
+            result.rejected if not facts.quality.accepted else result.cutouts if label else result.debris
+        ).append(cutout)
+    for index, facts in enumerate(findings.debris, len(findings.cuts)):
+        if facts.quality.accepted:
+            result.debris.append(_cutout(job, index, facts, None))
 
 
-def _cap_per_class(cutouts: list[Cutout], recipe: Recipe) -> list[Cutout]:
-    """Keep a seeded random choice where a source has `max_grains_per_class`."""
+def _cutout(job: Job, index: int, facts: CutFacts, label: str | None) -> Cutout:
+    image, box, margin = job.image, facts.box_xyxy, None
+    if box and image.kind == "photo" and facts.size_px:
+        margin = (box[2] - box[0] + box[3] - box[1] - sum(facts.extent)) / 4 / facts.size_px
+    return Cutout(StoredCut(str(job.entry), index), image.source, image.origin, label, facts, margin)
+
+
+def _select(result: Harvest, recipe: Recipe, field_sources: set[str]) -> None:
+    """Weed out what is not the taxon in photos with no boxes, then apply `max_grains_per_class` at random."""
     caps = {source.name: source.max_grains_per_class for source in recipe.sources}
     by_class = defaultdict(list)
-    for cutout in cutouts:
+    for cutout in result.cutouts:
         by_class[cutout.source, cutout.label].append(cutout)
-    kept = []
+    result.cutouts = []
     for (source, _), members in by_class.items():
+        if source in field_sources:
+            typical = typical_of_field([each.facts for each in members])
+            stray = Quality(0, "unlike the other grains of its folder")
+            for index in np.flatnonzero(~typical):
+                result.rejected.append(
+                    replace(members[index], facts=replace(members[index].facts, quality=stray))
+                )
+            members = [members[index] for index in np.flatnonzero(typical)]
         members.sort(key=lambda cutout: text_digest(recipe.seed, cutout.origin, cutout.pixels.index))
-        kept += members[: caps[source]]
-    return kept
+        result.cutouts += members[: caps[source]]

@@ -6,14 +6,21 @@ import cv2
 import numpy as np
 
 from pollensynth.boxes import grow_boxes
-from pollensynth.grains.optics import DARK_FIELD_LEVEL, disc
+from pollensynth.grains.optics import DARK_FIELD_LEVEL
+from pollensynth.grains.shapes import box_mask, disc, resize_mask
 from pollensynth.images import resize, scaled_size, size_of
 
 COARSE_GRAIN_PX = 8  # a photo's lighting is estimated at the scale where grains have this size
 
 
-def surround_colour(pixels: np.ndarray) -> np.ndarray:
-    """The commonest colour on the rim of a crop. Corners count most, as a tight crop's sides touch the grain."""
+def crop_lighting(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The colour of the slide in a crop, and whether it is a dark field."""
+    colour = _surround_colour(pixels)
+    return colour, bool(colour.max() < DARK_FIELD_LEVEL and pixels.mean() > colour.mean())
+
+
+def _surround_colour(pixels: np.ndarray) -> np.ndarray:
+    """The commonest colour on the rim. Corners count most, as a tight crop's sides touch the grain."""
     height, width = pixels.shape[:2]
     y, x = np.abs(np.linspace(-1, 1, height))[:, None], np.abs(np.linspace(-1, 1, width))
     samples = np.vstack([pixels[np.maximum(x, y) > 0.94], pixels[np.hypot(x, y) > 1.15]]).astype(np.float32)
@@ -56,6 +63,9 @@ class Lighting:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(self.colour, to_coarse, (x1 - x0, y1 - y0), None, flags, cv2.BORDER_REPLICATE)
 
+    def lit_mask(self, size: tuple[int, int]) -> np.ndarray:
+        return resize_mask(self.lit, size) > 0
+
     def is_lit(self, photo_size: tuple[int, int], points: np.ndarray) -> np.ndarray:
         """For each x, y in a copy of the photo that has `photo_size`."""
         coarse_size = np.array(size_of(self.lit))
@@ -63,30 +73,35 @@ class Lighting:
         return self.lit[y, x]
 
 
-def photo_lighting(pixels: np.ndarray, boxes: np.ndarray, grain_px: float) -> Lighting:
-    """Lighting from the whole photo, since a grain in a cluster has only other grains around it."""
+def boxed_lighting(pixels: np.ndarray, boxes: np.ndarray, grain_px: float) -> Lighting:
+    """Stain bleeds around grains, so well more than the boxes is left out."""
     scale = min(1, COARSE_GRAIN_PX / grain_px)
-    coarse = resize(pixels, scaled_size(size_of(pixels), scale))
-    covered = box_mask(size_of(coarse), grow_boxes(boxes, 1.5) * scale)
-    filled = fill_holes(coarse.astype(np.float32), ~covered).astype(np.uint8)
+    covered = box_mask(scaled_size(size_of(pixels), scale), grow_boxes(boxes, 1.5) * scale)
+    if covered.mean() > 0.7:
+        covered = box_mask(size_of(covered), boxes * scale)
+    return photo_lighting(pixels, covered, grain_px)
+
+
+def photo_lighting(pixels: np.ndarray, covered: np.ndarray, grain_px: float) -> Lighting:
+    """Lighting from the whole photo, since a grain in a cluster has only other grains around it.
+
+    `covered` is a mask, of any size, of where the grains are.
+    """
+    coarse = resize(pixels, scaled_size(size_of(pixels), min(1, COARSE_GRAIN_PX / grain_px)))
+    filled = fill_holes(coarse.astype(np.float32), resize_mask(covered, size_of(coarse)) == 0)
     # A median removes dirt and unboxed grains, yet follows the edge of the field of view.
-    colour = cv2.medianBlur(filled, 3 * COARSE_GRAIN_PX + 1).astype(np.float32)
+    return lighting_from(
+        cv2.medianBlur(cv2.convertScaleAbs(filled), 3 * COARSE_GRAIN_PX + 1).astype(np.float32)
+    )
+
+
+def lighting_from(colour: np.ndarray) -> Lighting:
     brightness = colour.max(axis=2)
     level = np.quantile(brightness, 0.9)
     dark_field = bool(level < DARK_FIELD_LEVEL)
-    lit = np.ones_like(covered) if dark_field else brightness > 0.55 * level
-    lit = cv2.erode(lit.astype(np.uint8), disc(2)).astype(bool)
-    # The median also leaves steps of one grey level, which a blur takes out away from that edge.
+    lit = cv2.erode((dark_field | (brightness > 0.55 * level)).astype(np.uint8), disc(2)).astype(bool)
+    # Medians leave steps of one grey level, which a blur takes out away from the edge of the field.
     return Lighting(np.where(lit[..., None], cv2.blur(colour, (5, 5)), colour), lit, dark_field)
-
-
-def box_mask(size: tuple[int, int], boxes: np.ndarray) -> np.ndarray:
-    mask = np.zeros(size[::-1], bool)
-    for x0, y0, x1, y1 in np.maximum(np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]), 0).astype(
-        int
-    ):
-        mask[y0:y1, x0:x1] = True
-    return mask
 
 
 def fill_holes(values: np.ndarray, known: np.ndarray) -> np.ndarray:

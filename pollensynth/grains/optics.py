@@ -26,8 +26,3 @@ def contrast_of(effect: np.ndarray) -> np.ndarray:
     # Colour marks a grain more surely than shade does, and the bright diffraction ring lies outside it.
     shade = np.where(grey > 0, 0.4 * grey, grey)
     return np.sqrt(shade**2 + 2 * ((red - grey) ** 2 + (green - grey) ** 2 + (blue - grey) ** 2))
-
-
-def disc(radius: float) -> np.ndarray:
-    side = 2 * max(1, round(radius)) + 1
-    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))

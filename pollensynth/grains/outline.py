@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pollensynth.grains.optics import disc
+from pollensynth.grains.shapes import disc
 
 MIN_SPINES = 6
 ANGLES = 72
@@ -40,7 +40,7 @@ class Outline:
 
 
 def grain_evidence(contrast: np.ndarray) -> np.ndarray:
-    """Contrast squeezed into 0 to 1, so that the step from slide to rim outweighs any step inside the grain."""
+    """Contrast squeezed into 0 to 1, so that the step from slide to rim outweighs those inside the grain."""
     smooth = cv2.GaussianBlur(contrast, (0, 0), 0.7)
     noise, strong = np.quantile(smooth, (0.12, 0.9))
     half = max(2 * noise, 0.3 * strong, 0.02)
@@ -120,10 +120,10 @@ def add_spines(mask: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """Add the spines that a smooth path cuts off. A few lone bumps are dirt or a neighbour instead."""
     area = int(mask.sum())
     body = cv2.dilate(mask, disc(1))
-    nearby = (evidence > 0.5).astype(np.uint8) & cv2.dilate(mask, disc(0.2 * np.sqrt(area / np.pi)))
-    _, parts, stats, _ = cv2.connectedComponentsWithStats(nearby & ~body)
+    nearby = (evidence > 0.5).astype(np.uint8) * cv2.dilate(mask, disc(0.2 * np.sqrt(area / np.pi)))
+    _, parts, stats, _ = cv2.connectedComponentsWithStats((nearby > body).astype(np.uint8))
     attached = np.setdiff1d(parts[cv2.dilate(body, disc(1)) > 0], [0])
     spines = attached[stats[attached, cv2.CC_STAT_AREA] < 0.015 * area]
     if len(spines) < MIN_SPINES:
         return mask
-    return cv2.morphologyEx(mask | np.isin(parts, spines), cv2.MORPH_CLOSE, disc(1)) | (body & nearby)
+    return cv2.morphologyEx(mask | np.isin(parts, spines), cv2.MORPH_CLOSE, disc(1)) | (body * nearby)

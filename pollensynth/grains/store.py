@@ -1,18 +1,18 @@
 """The cache of cut-outs: one file for each source image, named by its content."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-import orjson
+from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from pollensynth import images
-from pollensynth.grains.cutting import Cut
+from pollensynth.grains.cutting import Cut, CutFacts
 from pollensynth.storage import cache_dir, file_digest, text_digest, write_atomically
 
 UNITY = 128  # an effect of 1, as a byte
@@ -20,6 +20,27 @@ _FULL_COLOUR_JPEG = (
     *(cv2.IMWRITE_JPEG_QUALITY, 97),
     *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
 )
+
+
+@dataclass(frozen=True)
+class Ground:
+    """A photo's traits as a background."""
+
+    dark_field: bool
+    grain_px: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an entry holds, apart from pixels. Its debris is numbered on from its cuts."""
+
+    cuts: list[CutFacts] = field(default_factory=list)
+    debris: list[CutFacts] = field(default_factory=list)
+    ground: Ground | None = None
+    unreadable: str | None = None  # the reason
+
+
+_FINDINGS = TypeAdapter(Findings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +52,7 @@ class StoredCut:
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The effect as uint8 (height, width, 3) with UNITY for 1, and the mask."""
-        with safe_open(self.file, "numpy") as stored:
-            effect, mask = (
-                np.asarray(cv2.imdecode(stored.get_tensor(f"{part}{self.index}"), cv2.IMREAD_UNCHANGED))
-                for part in ("effect", "mask")
-            )
+        effect, mask = _read_images(self.file, f"effect{self.index}", f"mask{self.index}")
         return effect, mask
 
 
@@ -52,19 +69,38 @@ def entry_path(*inputs: object) -> Path:
     return cache_dir() / "cutouts" / key[:2] / f"{key}.safetensors"
 
 
-def read_facts(entry: Path) -> dict[str, Any] | None:
-    """What `write_entry` was given, or None if the entry is missing or damaged."""
+def read_findings(entry: Path) -> Findings | None:
+    """None if the entry is missing or damaged."""
     try:
         with safe_open(entry, "numpy") as stored:
-            return orjson.loads(stored.metadata()["facts"])
+            return _FINDINGS.validate_json(stored.metadata()["findings"])
     except (FileNotFoundError, SafetensorError):
         return None
 
 
-def write_entry(entry: Path, cuts: list[Cut], facts: dict[str, Any]) -> None:
-    arrays = {}
-    for index, cut in enumerate(cuts):
+def read_holes(entry: str) -> np.ndarray:
+    """A reduced mask of what must be erased from a background."""
+    return _read_images(entry, "holes")[0]
+
+
+def _read_images(entry: str, *names: str) -> list[np.ndarray]:
+    with safe_open(entry, "numpy") as stored:
+        return [np.asarray(cv2.imdecode(stored.get_tensor(name), cv2.IMREAD_UNCHANGED)) for name in names]
+
+
+def write_entry(
+    entry: Path,
+    cuts: Sequence[Cut],
+    debris: Sequence[Cut] = (),
+    ground: tuple[Ground, np.ndarray] | None = None,
+) -> Findings:
+    findings = Findings(
+        [cut.facts for cut in cuts], [cut.facts for cut in debris], ground[0] if ground else None
+    )
+    arrays = {"holes": cv2.imencode(".png", ground[1])[1]} if ground else {}
+    for index, cut in enumerate([*cuts, *debris]):
         effect = cv2.convertScaleAbs(cut.effect, alpha=UNITY)
         arrays[f"effect{index}"] = cv2.imencode(".jpg", effect, _FULL_COLOUR_JPEG)[1]
         arrays[f"mask{index}"] = cv2.imencode(".png", cut.mask)[1]
-    write_atomically(entry, save(arrays, {"facts": orjson.dumps(facts).decode()}))
+    write_atomically(entry, save(arrays, {"findings": _FINDINGS.dump_json(findings).decode()}))
+    return findings

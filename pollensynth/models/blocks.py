@@ -88,7 +88,7 @@ class AttentionBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).chunk(3, 1)
-        attended = F.scaled_dot_product_attention(*map(self._heads, (query, key, value)))
+        attended = F.scaled_dot_product_attention(self._heads(query), self._heads(key), self._heads(value))
         attended = attended.transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
         x = x + self.project(attended + self.position(value))
         return x + self.mlp(x)

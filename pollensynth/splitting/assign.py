@@ -58,11 +58,16 @@ def _contents(found: Harvest, groups: dict[str, str]) -> dict[str, Counter[Hasha
     """Each side needs its share of a class's real boxes and of its cut-outs, and of the backgrounds."""
     contents: dict[str, Counter[Hashable]] = defaultdict(Counter)
     for image in (image for image in found.readable if image.joins_set):
-        contents[groups[image.origin]].update([("boxes", grain.label) for grain in image.grains] or ["empty"])
+        contents[groups[image.origin]].update(
+            [("boxes", grain.label) for grain in image.grains] or [("no boxes", "")]
+        )
     for cutout in found.cutouts:
-        contents[groups[cutout.origin]]["cut-outs", cutout.label, cutout.dark_field] += 1
+        contents[groups[cutout.origin]]["cut-outs", cutout.label, cutout.facts.dark_field] += 1
+    for image in found.readable:
+        if image.kind == "debris":
+            contents[groups[image.origin]]["debris"] += 1
     for backdrop in found.backdrops:
-        contents[groups[backdrop.image.origin]]["backgrounds", backdrop.dark_field] += 1
+        contents[groups[backdrop.image.origin]]["backgrounds", backdrop.ground.dark_field] += 1
     return dict(contents)
 
 

@@ -15,19 +15,21 @@ _HALF_TURN = BEARINGS // 2
 class Layout:
     """Places grains one by one, from their radii alone."""
 
-    def __init__(self, side: int, clearance: np.ndarray, clustering: float, rng: np.random.Generator) -> None:
-        """`clustering` is the chance that a grain is laid against those before it."""
-        self.side, self.clearance, self.clustering, self.rng = side, clearance, clustering, rng
+    def __init__(self, side: int, clearance: np.ndarray, rng: np.random.Generator) -> None:
+        self.side, self.clearance, self.rng = side, clearance, rng
         self.compactness = rng.random()
         self.centres = np.empty((0, 2))
         self.radii = np.empty((0, BEARINGS))
         self.cluster_start = 0
 
-    def place(self, radii: np.ndarray) -> np.ndarray | None:
-        """The centre for a grain with these radii, or None if the scene has no room for it."""
+    def place(self, radii: np.ndarray, clustering: float) -> np.ndarray | None:
+        """The centre for a grain with these radii, or None if the scene has no room for it.
+
+        `clustering` is the chance that it is laid against those before it.
+        """
         spacing = self.rng.uniform(*(OVERLAPPING if self.rng.random() < OVERLAP_SHARE else TOUCHING))
         centre = None
-        if len(self.centres) and self.rng.random() < self.clustering:
+        if len(self.centres) and self.rng.random() < clustering:
             centre = self._join_cluster(radii, spacing)
         if centre is None:
             self.cluster_start = len(self.centres)

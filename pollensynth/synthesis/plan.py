@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -58,8 +59,9 @@ def plan_scenes(
     rng = np.random.default_rng(recipe.seed)
     plans: list[ScenePlan] = []
     for pool, wanted, scenes in zip(pools, counts, _scenes_by_pool(counts, spec.images), strict=True):
-        backdrops = _endless(pool.backdrops, rng)
+        backdrops, debris = _endless(pool.backdrops, rng), _endless(pool.pastes[None], rng)
         for pastes in _deal(pool, labels, wanted, scenes, spec.grains, rng):
+            pastes += islice(debris, rng.geometric(1 / (1 + spec.debris)) - 1)
             plans.append(ScenePlan(len(plans) + 1, pool.split, next(backdrops), pastes))
     return plans
 
@@ -68,16 +70,16 @@ def _pools(found: Harvest, assignment: Assignment, scale: Scale, spec: Synthesis
     pools: dict[tuple[Split | None, bool], _Pool] = {}
     for backdrop in found.backdrops:
         if (split := assignment.splits.get(backdrop.image.origin)) in SIDES and split:
-            pools.setdefault((split, backdrop.dark_field), _Pool(split)).backdrops.append(backdrop)
+            pools.setdefault((split, backdrop.ground.dark_field), _Pool(split)).backdrops.append(backdrop)
     if not pools:
         raise UserError(
             "There is nothing to paste the grains on. Add a source with `format: backgrounds` (a folder of "
             "photos with no pollen), or one of photos with boxes, such as `use: cretan`."
         )
-    margins = _box_margins(found.cutouts) if spec.boxes == "source" else {}
-    for cutout in found.cutouts:
-        if pool := pools.get((assignment.splits.get(cutout.origin), cutout.dark_field)):
-            group, margin = assignment.groups[cutout.origin], margins.get(cutout.label, 0)
+    margins = _box_margins(found.cutouts) if spec.box_margin is None else {}
+    for cutout in found.cutouts + found.debris:
+        if pool := pools.get((assignment.splits.get(cutout.origin), cutout.facts.dark_field)):
+            group, margin = assignment.groups[cutout.origin], margins.get(cutout.label, spec.box_margin or 0)
             pool.pastes[cutout.label].append(Paste(cutout, group, scale.size_range(cutout), margin))
     if usable := [pools[key] for key in sorted(pools) if any(pools[key].pastes)]:
         return usable

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pollensynth.boxes import box_sizes, grow_boxes
 from pollensynth.grains.harvest import Backdrop
-from pollensynth.grains.illumination import Lighting, box_mask, photo_lighting
-from pollensynth.grains.optics import contrast_of, disc, effect_of
+from pollensynth.grains.illumination import Lighting, photo_lighting
+from pollensynth.grains.shapes import disc
+from pollensynth.grains.store import read_holes
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
 
-SEARCH_GRAIN_PX = 20  # unboxed grains are looked for at the scale where grains have this size
 CLEARANCE_STEP = 8  # pixels per cell of a clearance map
 MIN_LIT_SHARE = 0.6  # of a scene, where the photo allows it
 
@@ -39,14 +38,13 @@ class Plate:
         return Plate(*(cv2.flip(part, flip) if flip < 2 else part.copy() for part in parts))
 
 
-def clean_plate(backdrop: Backdrop, factor: float, grain_px: float, min_side: int) -> Plate:
+def clean_plate(backdrop: Backdrop, factor: float, min_side: int) -> Plate:
     """The photo at the output's scale, without grains, and mirrored out to `min_side` if it is smaller."""
     pixels = read_rgb(backdrop.image.path, scaled_size(backdrop.image.size, factor))
-    boxes = backdrop.boxes * factor
-    grain_px = float(np.median(box_sizes(boxes))) if len(boxes) else grain_px
-    lighting = photo_lighting(pixels, boxes, grain_px)
-    if len(boxes):
-        pixels = _erase(pixels, lighting, _grain_like(pixels, lighting, boxes, grain_px), grain_px)
+    holes, grain_px = read_holes(backdrop.entry), backdrop.ground.grain_px * factor
+    lighting = photo_lighting(pixels, holes, grain_px)
+    if holes.any():
+        pixels = _erase(pixels, lighting, holes, grain_px)
     lit = cv2.resize(lighting.lit.astype(np.uint8), size_of(pixels), interpolation=cv2.INTER_NEAREST)
     short_y, short_x = np.maximum(min_side - np.array(lit.shape), 0)
     pixels, lit = (
@@ -54,29 +52,6 @@ def clean_plate(backdrop: Backdrop, factor: float, grain_px: float, min_side: in
     )
     cells = cv2.distanceTransform(lit[::CLEARANCE_STEP, ::CLEARANCE_STEP].copy(), cv2.DIST_L2, 3)
     return Plate(pixels, np.minimum(cells, min_side) * CLEARANCE_STEP)
-
-
-def _grain_like(pixels: np.ndarray, lighting: Lighting, boxes: np.ndarray, grain_px: float) -> np.ndarray:
-    """A reduced mask of the boxes, and of whatever else is as large and as dense as the grains in them.
-
-    Real sets leave some grains without a box. On a background, those would teach that pollen is nothing.
-    """
-    scale = min(1, SEARCH_GRAIN_PX / grain_px)
-    small = resize(pixels, scaled_size(size_of(pixels), scale))
-    size, radius = size_of(small), grain_px * scale / 2
-    contrast = contrast_of(effect_of(small, resize(lighting.colour, size), lighting.dark_field))
-    typical = np.quantile(contrast[box_mask(size, grow_boxes(boxes, 0.7) * scale)], 0.6)
-    dense = (contrast > 0.4 * typical) & (
-        resize(lighting.colour, size).max(axis=2) > 0.2 * lighting.colour.max()
-    )
-    closed = cv2.morphologyEx(dense.astype(np.uint8), cv2.MORPH_CLOSE, disc(0.1 * radius))
-    # A colourless grain is only a ring, so small outlines are filled.
-    rings = cv2.findContours(closed, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-    for ring in rings:
-        if cv2.contourArea(ring) < np.pi * (2 * radius) ** 2:
-            cv2.drawContours(closed, [ring], 0, (1,), cv2.FILLED)
-    blobs = cv2.morphologyEx(closed, cv2.MORPH_OPEN, disc(0.35 * radius))
-    return cv2.dilate(blobs, disc(0.4 * radius)) | box_mask(size, grow_boxes(boxes, 1.1) * scale)
 
 
 def _erase(pixels: np.ndarray, lighting: Lighting, holes: np.ndarray, grain_px: float) -> np.ndarray:
@@ -88,8 +63,8 @@ def _erase(pixels: np.ndarray, lighting: Lighting, holes: np.ndarray, grain_px: 
     x0, y0, x1, y1 = _barest_square(pixels, lighting, weight > 0, grain_px)
     texture = pixels[y0:y1, x0:x1].astype(np.int16) - cv2.blur(pixels[y0:y1, x0:x1], (15, 15))
     texture = cv2.copyMakeBorder(texture, 0, size[1] - (y1 - y0), 0, size[0] - (x1 - x0), cv2.BORDER_REFLECT)
-    weight = resize(np.maximum(weight, holes), size)
-    return cv2.blendLinear(cv2.add(smooth, texture, dtype=cv2.CV_8U), pixels, weight, 1 - weight)
+    share = resize(np.maximum(weight, holes), size)
+    return cv2.blendLinear(cv2.add(smooth, texture, dtype=cv2.CV_8U), pixels, share, 1 - share)
 
 
 def _barest_square(
@@ -97,7 +72,7 @@ def _barest_square(
 ) -> tuple[int, int, int, int]:
     """The most even square of up to two grains across that is lit and clear of the holes."""
     size = size_of(holes)
-    free = (resize(lighting.lit.astype(np.float32), size) > 0.99) & ~holes
+    free = lighting.lit_mask(size) & ~holes
     room = cv2.distanceTransform(np.pad(free, 1).astype(np.uint8), cv2.DIST_C, 3)[1:-1, 1:-1]
     step = pixels.shape[1] / size[0]
     reach = int(max(1, min(room.max() - 1, grain_px / step)))

@@ -16,6 +16,7 @@ from pollensynth.synthesis.plates import Plate
 from pollensynth.synthesis.sprites import Pose, load_sprite
 
 SIZE_JITTER = 0.08
+DEBRIS_CLUSTERING = 0.3
 STAIN_SPREAD = 0.15  # log standard deviation of the optical density, between scenes and again within one
 DEFOCUS_SHARE = 0.3
 MAX_DEFOCUS = 0.025  # blur radius, as a share of the grain's size
@@ -30,7 +31,7 @@ def render_scene(
     """The scene's pixels and labels. They depend on the arguments alone."""
     rng = np.random.default_rng([seed, plan.number])
     window = plate.window(side, rng)
-    layout = Layout(side, window.clearance, clustering, rng)
+    layout = Layout(side, window.clearance, rng)
     stain = rng.lognormal(0, STAIN_SPREAD)
     # Grains of one taxon are alike in size, so within a scene they take one place in their size range.
     places = {paste.cutout.label: rng.random() for paste in plan.pastes}
@@ -38,11 +39,11 @@ def render_scene(
     for paste in plan.pastes:
         sprite = load_sprite(paste.cutout.pixels, paste.size_range[1])
         pose = _random_pose(paste.size_range, places[paste.cutout.label], rng)
-        centre = layout.place(sprite.radii_at(pose))
+        centre = layout.place(sprite.radii_at(pose), clustering if paste.cutout.label else DEBRIS_CLUSTERING)
         if centre is not None:
             patch, x, y = sprite.draw(pose, centre)
             effect = _vary(patch, pose.size_px, stain, rng)
-            _shine_through(window.pixels, effect, x, y, plan.backdrop.dark_field)
+            _shine_through(window.pixels, effect, x, y, plan.backdrop.ground.dark_field)
             instances += _label(paste, patch[..., 3], x, y, side)
     return _photograph(window.pixels, rng), instances
 

@@ -22,9 +22,12 @@ class Scale:
 
     def size_range(self, cutout: Cutout) -> tuple[float, float]:
         """The sizes that a cut-out may be pasted at. They are equal where its size is true."""
+        sharp = cutout.facts.size_px * MAX_ENLARGEMENT
+        if cutout.label is None:
+            largest = min(FREE_SIZES[1] * self.grain_px, sharp)
+            return largest / 2, largest
         if cutout.source in self.factors:
-            return (cutout.size_px * self.factors[cutout.source],) * 2
-        sharp = cutout.size_px * MAX_ENLARGEMENT
+            return (cutout.facts.size_px * self.factors[cutout.source],) * 2
         return min(FREE_SIZES[0] * self.grain_px, sharp), min(FREE_SIZES[1] * self.grain_px, sharp)
 
 
@@ -65,5 +68,5 @@ def _grain_sizes(found: Harvest) -> tuple[dict[str, list[float]], list[str]]:
     boxed = set(sizes)
     for cutout in found.cutouts:
         if cutout.source not in boxed:
-            sizes[cutout.source].append(cutout.size_px)
-    return sizes, sorted(boxed | {cutout.source for cutout in found.cutouts if cutout.box_xyxy})
+            sizes[cutout.source].append(cutout.facts.size_px)
+    return sizes, sorted(boxed | {cutout.source for cutout in found.cutouts if cutout.facts.box_xyxy})

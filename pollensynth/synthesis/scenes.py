@@ -44,7 +44,7 @@ def draw_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe) -> Iterator
     """Scenes that share a backdrop, with their pixels."""
     spec, backdrop = recipe.synthesis, plans[0].backdrop
     photo = backdrop.image
-    plate = clean_plate(backdrop, scale.factors.get(photo.source, 1), scale.grain_px, spec.size)
+    plate = clean_plate(backdrop, scale.factors.get(photo.source, 1), spec.size)
     for plan in plans:
         pixels, instances = render_scene(plan, plate, spec.size, spec.clustering, recipe.seed)
         name, size = f"scene-{plan.number:06}.jpg", (spec.size, spec.size)

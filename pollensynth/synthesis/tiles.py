@@ -30,7 +30,7 @@ def plan_tiles(
     images: list[SourceImage], assignment: Assignment, scale: Scale, side: int
 ) -> list[TiledPhoto]:
     """The tiles and their labels. No pixel is read."""
-    photos = []
+    photos: list[TiledPhoto] = []
     for image in images:
         if image.joins_set and (split := assignment.splits.get(image.origin)):
             size = scaled_size(image.size, scale.factors.get(image.source, 1))

@@ -29,9 +29,7 @@ class LossLog:
             self.timing_started = schedule.elapsed
         if schedule.step == TIMED_STEPS.stop and not schedule.seconds:
             per_step = (schedule.elapsed - self.timing_started) / len(TIMED_STEPS)
-            say(
-                f"This will take about {math.ceil(per_step * schedule.steps / 60):,} min. --minutes sets a budget."
-            )
+            say(f"This will take about {math.ceil(per_step * schedule.steps / 60):,} min.")
         if len(self.pending) == STEPS_PER_ROW:
             self.flush()
 
@@ -45,5 +43,5 @@ class LossLog:
         )
         if not all(map(math.isfinite, means)):
             raise UserError(
-                f"The loss stopped being finite by step {self.schedule.step}. Lower learning_rate in the config."
+                f"The loss is not finite by step {self.schedule.step}. Lower the config's learning_rate."
             )

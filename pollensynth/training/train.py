@@ -51,6 +51,7 @@ def train(
     config = config if isinstance(config, TrainConfig) else load_config(config or default_config(device))
     dataset = open_dataset(Path(data)) if data else newest_dataset()
     examples = Examples(dataset, config.grain_px)
+    grain_px = statistics.median(examples.class_sizes)
     folder = _new_folder(Path(out) if out else None, dataset.root.resolve().name)
     epoch = math.ceil(sum(math.prod(item.size) for item in examples.items) / config.size**2 / config.batch)
     schedule = Schedule(steps or config.steps or epoch * (config.epochs or 0), minutes and minutes * 60)
@@ -58,7 +59,7 @@ def train(
         f"Training HieraEdgeNet on {dataset.root} ({len(examples.class_names)} classes, "
         f"{len(examples.items):,} images) into {folder}\n"
         f"{chosen}, {'bfloat16' if has_fast_bfloat16(chosen) else 'float32'}; batches of {config.batch} windows "
-        f"of {config.size} px; grains of about {statistics.median(examples.class_sizes):.0f} px; "
+        f"of {config.size} px; grains of about {grain_px:.0f} px; "
         + (f"{minutes:g} minutes" if minutes else f"{schedule.steps:,} steps")
     )
     torch.manual_seed(seed)

@@ -1,0 +1,81 @@
+"""What a photo holds besides its boxed grains: grains that nobody boxed, and debris."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pollensynth.boxes import as_boxes, grow_boxes
+from pollensynth.grains.illumination import Lighting
+from pollensynth.grains.optics import contrast_of, effect_of
+from pollensynth.grains.shapes import box_mask, disc, fill_outlines, resize_mask
+from pollensynth.images import resize, scaled_size, size_of
+
+SEARCH_GRAIN_PX = 24  # the search runs at the scale where grains have this size
+MOST_DEBRIS = 12  # pieces taken from one photo
+# Contrasts, as shares of the boxed grains' own.
+VISIBLE, DENSE, GRAIN_CORE = 0.2, 0.4, 0.55
+
+
+@dataclass(frozen=True)
+class Clutter:
+    holes: np.ndarray  # a reduced uint8 mask of everything that is or may be a grain
+    debris: np.ndarray  # boxes, in the photo's pixels, around things that are surely no grain
+
+
+def find_clutter(
+    pixels: np.ndarray,
+    lighting: Lighting,
+    boxes: np.ndarray,
+    grain_px: float,
+    suspect: np.ndarray | None = None,
+) -> Clutter:
+    """Whatever is as thick and as dense as the boxed grains counts as one: left in, it would teach misses.
+
+    A photo with no boxes is grain-free by its owner's word, so all that shows in it is debris.
+    `suspect` is a mask, of any size, of more places that may hold grains.
+    """
+    scale = min(1, SEARCH_GRAIN_PX / grain_px)
+    small = resize(pixels, scaled_size(size_of(pixels), scale))
+    size, radius = size_of(small), grain_px * scale / 2
+    colour = resize(lighting.colour, size)
+    contrast = contrast_of(effect_of(small, colour, lighting.dark_field))
+    in_view = lighting.dark_field | (small.max(axis=2) > 0.15 * colour.max()) | lighting.lit_mask(size)
+    contrast *= in_view
+    holes = box_mask(size, grow_boxes(boxes, 1.1) * scale)
+    if suspect is not None:
+        holes |= resize_mask(suspect, size)
+    typical = 0.5
+    if len(boxes):
+        typical = float(np.quantile(contrast[box_mask(size, grow_boxes(boxes, 0.7) * scale) > 0], 0.6))
+        holes |= cv2.dilate(_unboxed_grains(contrast / max(typical, 0.01), radius), disc(0.4 * radius))
+    off_limits = cv2.dilate(holes | ~lighting.lit_mask(size), disc(1))
+    return Clutter(holes, _debris_boxes(contrast, max(VISIBLE * typical, 0.05), off_limits, radius) / scale)
+
+
+def _unboxed_grains(contrast: np.ndarray, radius: float) -> np.ndarray:
+    dense = cv2.morphologyEx((contrast > DENSE).astype(np.uint8), cv2.MORPH_CLOSE, disc(0.1 * radius))
+    # A colourless grain is only a ring.
+    thick = cv2.morphologyEx(
+        fill_outlines(dense, np.pi * (2 * radius) ** 2), cv2.MORPH_OPEN, disc(0.3 * radius)
+    )
+    _, blobs = cv2.connectedComponents(thick)
+    core = cv2.blur(contrast, (2 * round(0.2 * radius) + 1,) * 2) > GRAIN_CORE
+    return np.isin(blobs, blobs[core & (thick > 0)]).astype(np.uint8)
+
+
+def _debris_boxes(
+    contrast: np.ndarray, threshold: float, off_limits: np.ndarray, radius: float
+) -> np.ndarray:
+    """The most striking specks, fibres and stains that stand clear of every grain."""
+    visible = cv2.morphologyEx((contrast > threshold).astype(np.uint8), cv2.MORPH_CLOSE, disc(0.15 * radius))
+    count, pieces, stats, _ = cv2.connectedComponentsWithStats(visible)
+    weight = np.bincount(pieces.ravel(), contrast.ravel(), count)
+    length = stats[:, 2:4].max(axis=1)
+    weight[(length < 0.5 * radius) | (length > 8 * radius)] = 0
+    weight[np.append(pieces[off_limits > 0], 0)] = 0
+    best = [index for index in np.argsort(-weight, kind="stable")[:MOST_DEBRIS] if weight[index]]
+    boxes = as_boxes([(x, y, x + width, y + height) for x, y, width, height, _ in stats[best]])
+    # A grain in the corner of a piece's box would be pasted with it.
+    around = np.maximum(grow_boxes(boxes, 1.4), 0).round().astype(int)
+    return boxes[[not off_limits[y0:y1, x0:x1].any() for x0, y0, x1, y1 in around]]

@@ -1,0 +1,47 @@
+"""Small operations on uint8 masks."""
+
+import cv2
+import numpy as np
+
+from pollensynth.images import resize, scaled_size, size_of
+
+
+def disc(radius: float) -> np.ndarray:
+    side = 2 * max(1, round(radius)) + 1
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
+
+
+def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return (resize(mask.astype(np.float32), size) >= 0.5).astype(np.uint8)
+
+
+def fill_outlines(mask: np.ndarray, largest_area: float) -> np.ndarray:
+    """Fill every outline up to that area."""
+    filled = mask.copy()
+    for outline in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        if cv2.contourArea(outline) <= largest_area:
+            cv2.drawContours(filled, [outline], 0, (1,), cv2.FILLED)
+    return filled
+
+
+def box_mask(size: tuple[int, int], boxes: np.ndarray) -> np.ndarray:
+    mask = np.zeros(size[::-1], np.uint8)
+    edges = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])])
+    for x0, y0, x1, y1 in np.maximum(edges, 0).astype(int):
+        mask[y0:y1, x0:x1] = 1
+    return mask
+
+
+def fit(pixels: np.ndarray, longer_side: int, enlarge: bool = False) -> np.ndarray:
+    scale = longer_side / max(pixels.shape[:2])
+    return resize(pixels, scaled_size(size_of(pixels), scale)) if enlarge or scale < 1 else pixels
+
+
+def solidity(mask: np.ndarray) -> float:
+    """The area of the largest outline over that of its convex hull."""
+    outlines = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return outline_solidity(max(outlines, key=cv2.contourArea)) if outlines else 0
+
+
+def outline_solidity(outline: np.ndarray) -> float:
+    return cv2.contourArea(outline) / max(cv2.contourArea(cv2.convexHull(outline)), 1)
