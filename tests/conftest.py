@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from pollensynth.build import build
+from pollensynth.recipe import load_recipe
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -17,3 +20,12 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the real images in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def small_set(private_cache, tmp_path_factory):
+    """A small build of the demo. Tests must not change it."""
+    recipe = load_recipe(
+        "demo", ["synthesis={images: 100, size: 256, grain_px: 40, grains: [0, 12], imbalance: 3}"]
+    )
+    return build(recipe, tmp_path_factory.mktemp("sets") / "small", workers=1)

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from pollensynth.boxes import crop_boxes
+from pollensynth.inference.detector import Detections, merge_tiles
+from pollensynth.tiling import tile_windows
+
+SIZE, TILE, OVERLAP = (400, 300), 160, 50
+
+
+def merged(boxes):
+    """What a perfect detector reports, when it also boxes the cut grains and names another class in each tile."""
+    windows = tile_windows(SIZE, TILE, OVERLAP)
+    parts = []
+    for number, window in enumerate(windows):
+        clipped, visible = crop_boxes(np.array(boxes, float), window)
+        scores = np.tile(np.eye(2)[number % 2] * 0.9, (len(boxes), 1))
+        parts.append(Detections(clipped, scores)[visible > 0.05])
+    return merge_tiles(parts, windows, SIZE, OVERLAP).boxes
+
+
+def test_a_grain_is_found_once_wherever_it_lies():
+    for x in range(0, 360, 7):
+        for y in range(0, 260, 11):
+            assert merged([[x, y, x + 40, y + 40]]).tolist() == [[x, y, x + 40, y + 40]]
+
+
+def test_a_touching_pair_stays_two():
+    assert {len(merged([[x, 100, x + 40, 140], [x + 34, 110, x + 74, 150]])) for x in range(0, 320, 3)} == {2}
+
+
+@pytest.mark.parametrize("size", [(50, 900), (160, 160), (161, 1000), (777, 333)])
+def test_tiles_cover_the_image(size):
+    covered = np.zeros(size[::-1], bool)
+    for x0, y0, x1, y1 in tile_windows(size, TILE, OVERLAP):
+        assert (x1 - x0, y1 - y0) == (min(TILE, size[0]), min(TILE, size[1]))
+        covered[y0:y1, x0:x1] = True
+    assert covered.all()

@@ -1,0 +1,34 @@
+import itertools
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from pollensynth.training.config import TrainConfig
+from pollensynth.training.examples import Example, Examples
+from pollensynth.training.windows import Windows, warp
+
+
+@pytest.mark.parametrize(
+    ("order", "x", "y"), list(itertools.product([(0, 1), (1, 0)], [-1.2, 1.2], [-1.2, 1.2]))
+)
+def test_the_box_follows_the_grain_in_every_orientation(order, x, y):
+    pixels = np.zeros((100, 120, 3), np.uint8)
+    pixels[30:50, 40:75] = 255
+    example = Example(Path(), (120, 100), np.array([[40.0, 30, 75, 50]]), np.array([0]))
+    view = warp(pixels, example, np.eye(2)[list(order)] * (x, y), np.array([55, 45]), (96, 80))
+    left, top, width, height = cv2.boundingRect((view.pixels[..., 0] > 127).astype(np.uint8))
+    np.testing.assert_allclose(view.boxes[0], [left, top, left + width, top + height], atol=0.51)
+
+
+def test_a_seed_repeats_and_steps_differ(small_set):
+    examples, config = Examples(small_set, 24), TrainConfig(size=96, batch=4, steps=1)
+
+    def pixels(seed, step):
+        return Windows(examples, config, seed)[step, True].pixels
+
+    assert torch.equal(pixels(0, 5), pixels(0, 5))
+    assert not torch.equal(pixels(0, 5), pixels(0, 6))
+    assert not torch.equal(pixels(0, 5), pixels(1, 5))
