@@ -22,7 +22,7 @@ sources:
 conflicts: {prefer: [polen23e]}
 
 synthesis:
-  images: 20000
+  images: 10000
 
 # The order fixes the category ids, from 1. The families are model-labelled and follow APG IV.
 classes:

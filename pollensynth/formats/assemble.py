@@ -10,7 +10,7 @@ import numpy as np
 from pollensynth.errors import Skipped, UnreadableImage, UserError
 from pollensynth.formats.annotations import AnnotatedImage, Annotations, Region
 from pollensynth.formats.parsing import region_around
-from pollensynth.formats.splits import split_named, splits_listed
+from pollensynth.formats.splits import split_named
 from pollensynth.images import image_size, image_turn
 
 FRACTION_LIMIT = 1.5  # coordinates up to this are shares of the image's sides, and beyond it pixels
@@ -39,7 +39,6 @@ def assemble(
     for record in records:
         by_image[record.image].append(record)
     annotations = Annotations([], list(class_names))
-    listed = splits_listed(root)
     for path, claims in by_image.items():
         record = claims[0]
         try:
@@ -51,7 +50,7 @@ def assemble(
             annotations.skipped.append(Skipped(str(path), str(error)))
             continue
         folders = path.parent.parts[len(root.parts) - 1 :][::-1]
-        split = record.split or listed.get(path.stem) or split_named(folders)
+        split = record.split or split_named(folders)
         annotations.images.append(AnnotatedImage(path, size, regions, split, record.synthetic))
     used = (region.label for image in annotations.images for region in image.regions or ())
     annotations.class_names = annotations.class_names or sorted(set(used))

@@ -1,14 +1,14 @@
 """COCO detection files."""
 
 import json
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Annotations, Region, Segmentation
 from pollensynth.formats.assemble import Record, assemble
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
-from pollensynth.formats.parsing import label_text, number, parsing, pixel_size, region_around
+from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, region_around
 from pollensynth.formats.splits import split_named
 
 
@@ -41,7 +41,7 @@ def _class_names(document: dict[str, Any]) -> list[str]:
     """Without the unused parent category that Roboflow puts first."""
     used = {_id(entry["category_id"]) for entry in document["annotations"]}
     return [
-        label_text(category["name"])
+        nonblank(category["name"])
         for category in document["categories"]
         if _id(category["id"]) in used
         or not any(
@@ -61,12 +61,12 @@ def _records(document: dict[str, Any], file: Path, finder: ImageFinder) -> list[
         for key, known in ("category_id", categories), ("image_id", images):
             if _id(entry[key]) not in known:
                 raise ValueError(f"an annotation has the {key} {entry[key]}, which is not listed")
-        label = label_text(categories[_id(entry["category_id"])]["name"])
+        label = nonblank(categories[_id(entry["category_id"])]["name"])
         regions[_id(entry["image_id"])].append(_region(entry, label))
     return [
         Record(
             file,
-            finder.find(entry["file_name"], file) or finder.root / PureWindowsPath(entry["file_name"]).name,
+            finder.locate(nonblank(entry["file_name"], "file_name"), file),
             tuple(regions[key]),
             pixel_size(entry.get("width"), entry.get("height")),
             split_named([file.stem]),

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from pollensynth.errors import UserError
+from pollensynth.formats.parsing import image_stem
 from pollensynth.formats.splits import SPLIT_WORDS, split_named
 from pollensynth.images import IMAGE_SUFFIXES, list_files, list_images
 
@@ -34,16 +35,26 @@ class ImageFinder:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def find(self, written: str, file: Path) -> Path | None:
-        """The image that the annotations in `file` call `written`."""
+    def locate(self, written: str, file: Path) -> Path:
+        """The image that the annotations in `file` call `written`, or else where it ought to be."""
+        return self._find(written, file) or self._beside(PureWindowsPath(written.strip()), file)
+
+    def _beside(self, name: PureWindowsPath, file: Path) -> Path:
+        if Path(name.as_posix()).is_absolute():
+            return Path(name.as_posix())
+        return Path(
+            os.path.normpath(self.root.joinpath(*self._folders(file), *name.parts[bool(name.anchor) :]))
+        )
+
+    def _find(self, written: str, file: Path) -> Path | None:
         name = PureWindowsPath(written.strip())
-        if not name.anchor and name.suffix.lower() in IMAGE_SUFFIXES:
-            direct = Path(os.path.normpath(self.root.joinpath(*self._folders(file), *name.parts)))
-            if os.path.isfile(direct):  # noqa: PTH113, since Path.is_file raises on an overlong name
-                return direct
+        direct = self._beside(name, file)
+        # An absolute path comes last, since it may lead to the original of a set that was copied and edited.
+        if name.suffix.lower() in IMAGE_SUFFIXES and not name.anchor and direct.is_file():
+            return direct
         candidates = self._candidates(name, file)
-        if not candidates:
-            return Path(written) if Path(written).is_absolute() and os.path.isfile(written) else None  # noqa: PTH113
+        if len(candidates) < 2:
+            return candidates[0] if candidates else None
         fits = [self._fit(image, name, file) for image in candidates]
         best = [image for image, fit in zip(candidates, fits, strict=True) if fit == max(fits)]
         if len(best) > 1:
@@ -57,15 +68,14 @@ class ImageFinder:
         """The image of a file that annotates just one. The name inside goes stale when both are renamed."""
         written = (written or "").strip()
         names = [written, file.stem] if PureWindowsPath(written).stem == file.stem else [file.stem, written]
-        return next(filter(None, (self.find(name, file) for name in names if name)), None)
+        return next(filter(None, (self._find(name, file) for name in names if name)), None)
 
     def _candidates(self, name: PureWindowsPath, file: Path) -> list[Path]:
         """Images of that name, but never train/1.jpg for labels/val/1.txt while there is a val folder."""
-        stem = name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name
         hints = _keys([*self._folders(file), name.parent.name, split_named([file.stem]) or ""])
         required = (hints & self._image_folders) - _PLAIN_FOLDERS
-        namesakes = self._by_stem.get(_key(stem), []) + self._by_stem.get(_key(name.name), [])
-        return [image for image in dict.fromkeys(namesakes) if required <= _keys(self._folders(image))]
+        namesakes = self._by_stem.get(_key(image_stem(name)), []) + self._by_stem.get(_key(name.name), [])
+        return list(dict.fromkeys(image for image, folders in namesakes if required <= folders))
 
     def _fit(self, image: Path, name: PureWindowsPath, file: Path) -> tuple[int, ...]:
         folders = _keys(self._folders(image))
@@ -84,21 +94,21 @@ class ImageFinder:
         return folders[depth:] if folders[:depth] == self.root.parts else ()
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
+    def _by_stem(self) -> dict[str, list[tuple[Path, set[str]]]]:
+        """Each image, with the keys of its folders."""
         by_stem = defaultdict(list)
         for image in list_images(self.root):
-            by_stem[_key(image.stem)].append(image)
+            by_stem[_key(image.stem)].append((image, _keys(self._folders(image))))
         return by_stem
 
     @cached_property
     def _image_folders(self) -> set[str]:
-        images = (image for namesakes in self._by_stem.values() for image in namesakes)
-        return _keys({folder for image in images for folder in self._folders(image)})
+        return {key for namesakes in self._by_stem.values() for _, folders in namesakes for key in folders}
 
 
 def _key(name: str) -> str:
     """Windows ignores case, and macOS decomposes accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _keys(folders: Iterable[str]) -> set[str]:

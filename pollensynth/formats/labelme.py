@@ -9,7 +9,7 @@ from typing import Any
 from pollensynth.formats.annotations import Annotations, Region
 from pollensynth.formats.assemble import Record, assemble
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
-from pollensynth.formats.parsing import label_text, number, parsing, pixel_size, region_around
+from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, region_around
 
 _CIRCLE_POINTS = 32
 
@@ -49,7 +49,7 @@ def _joined(pieces: list[Region]) -> Region:
 
 
 def _region(shape: dict[str, Any]) -> Region:
-    label, kind = label_text(shape["label"]), shape.get("shape_type") or "polygon"
+    label, kind = nonblank(shape["label"]), shape.get("shape_type") or "polygon"
     points = [(number(x), number(y)) for x, y in shape["points"]]
     if kind == "circle":
         (x, y), radius = points[0], math.dist(*points)

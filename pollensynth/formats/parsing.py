@@ -1,15 +1,17 @@
 """What the readers share: text, numbers, and one kind of message for a malformed file."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Region
+from pollensynth.images import IMAGE_SUFFIXES
 
 
 @contextmanager
@@ -31,6 +33,11 @@ def read_lines(path: Path) -> list[str]:
         return path.read_text("utf-8-sig").split("\n")
 
 
+def image_stem(name: PureWindowsPath) -> str:
+    """Some tools leave the extension out, and then a dot is part of the name."""
+    return name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name
+
+
 def number(value: object) -> float:
     """A finite number, written with a decimal point or a decimal comma."""
     try:
@@ -48,10 +55,11 @@ def pixel_size(width: object, height: object) -> tuple[int, int] | None:
     return size if min(size) > 0 else None
 
 
-def label_text(value: object) -> str:
-    if value is None or not str(value).strip():
-        raise ValueError("a label is blank")
-    return str(value).strip()
+def nonblank(value: object, what: str = "label") -> str:
+    text = re.sub(r"[\x00-\x1f]", " ", "" if value is None else str(value)).strip()
+    if not text:
+        raise ValueError(f"a {what} is blank")
+    return text
 
 
 def region_around(label: str, points: ArrayLike, outline: bool = False, crowd: bool = False) -> Region:

@@ -1,11 +1,12 @@
 """A set's own split, as its folder names, file names and lists give it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from pollensynth.formats.parsing import read_lines
-from pollensynth.images import IMAGE_SUFFIXES, list_files
+from pollensynth.formats.parsing import image_stem, read_lines
+from pollensynth.images import list_files
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -26,8 +27,8 @@ def split_named(names: Iterable[str]) -> str | None:
 def splits_listed(root: Path) -> dict[str, str]:
     """The split of each image stem in lists such as Darknet's train.txt and VOC's ImageSets/Main/val.txt."""
     lists = [path for path in list_files(root, {".txt"}) if path.stem.lower() in SPLIT_WORDS]
-    return {
-        name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name: SPLIT_WORDS[path.stem.lower()]
-        for path in sorted(lists, key=lambda path: path.parent.name == "Main")
-        for name in (PureWindowsPath(line.strip()) for line in read_lines(path))
-    }
+    splits = defaultdict(set)
+    for path in [path for path in lists if path.parent.name == "Main"] or lists:
+        for name in (PureWindowsPath(line.strip()) for line in read_lines(path)):
+            splits[image_stem(name)].add(SPLIT_WORDS[path.stem.lower()])
+    return {stem: names.pop() for stem, names in splits.items() if len(names) == 1}

@@ -4,8 +4,8 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from pollensynth.formats.columns import (
     is_image_name,
 )
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
-from pollensynth.formats.parsing import label_text, number, parsing, pixel_size, read_lines
+from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, read_lines
 from pollensynth.formats.splits import split_named
 from pollensynth.images import image_size
 
@@ -31,6 +31,14 @@ _COORDINATES = ("x", "y", "x2", "y2", "cx", "cy", "w", "h")
 Rows = dict[int, list[str]]  # by line number
 
 
+@dataclass(frozen=True)
+class _Layout:
+    columns: Columns
+    start: int  # the first line of data
+    width: int  # in cells
+    guessed: bool = False  # from the content, for want of a header
+
+
 def read_tables(path: Path, header: Sequence[str] = ()) -> Annotations:
     """Read a table, or all those below a folder. `header` stands in where a table has none."""
     finder = ImageFinder(image_root(path))
@@ -38,7 +46,7 @@ def read_tables(path: Path, header: Sequence[str] = ()) -> Annotations:
     for file in annotation_files(path, *TABLE_SUFFIXES):
         rows = _rows(file)
         if layout := _layout(rows, header):
-            records += _records(file, rows, *layout, finder)
+            records += _records(file, rows, layout, finder)
         elif path.is_file() or is_table(file):
             skipped.append(
                 Skipped(str(file), f"found no columns for the image, the label and the box. {HEADER_ADVICE}")
@@ -69,80 +77,79 @@ def _rows(file: Path) -> Rows:
     return max(readings, key=lambda rows: sum(len(row) >= _FEWEST_CELLS for row in rows.values()))
 
 
-def _layout(rows: Rows, header: Sequence[str]) -> tuple[Columns, int, bool] | None:
-    """The columns, the line that the data start on, and whether the columns are a guess."""
+def _layout(rows: Rows, header: Sequence[str]) -> _Layout | None:
     for line, row in rows.items():
         if columns := columns_by_heading(row):
-            return columns, line + 1, False
-    start = next(
-        (line for line, row in rows.items() if len(row) >= _FEWEST_CELLS and any(map(is_image_name, row))), 0
-    )
-    if start and (columns := columns_by_heading(header)):
-        return columns, start, False
-    if any(sum(map(bool, row)) >= _FEWEST_CELLS for line, row in rows.items() if line < start):
-        return None  # a header in other words, which may well mean other things
-    columns = next(filter(None, map(columns_by_content, rows.values())), None)
-    return (columns, start, True) if columns else None
+            return _Layout(columns, line + 1, len(row))
+    wide = [line for line, row in rows.items() if sum(map(bool, row)) >= _FEWEST_CELLS]
+    named = [line for line, row in rows.items() if any(map(is_image_name, row))]
+    if not wide or not named:
+        return None
+    if columns := columns_by_heading(header):
+        return _Layout(columns, named[0], len(header))
+    # A first row that is not data is a header in other words, which may well mean other things.
+    columns = columns_by_content(rows[wide[0]])
+    return _Layout(columns, named[0], len(rows[wide[0]]), guessed=True) if columns else None
 
 
-def _records(
-    file: Path, rows: Rows, columns: Columns, start: int, guessed: bool, finder: ImageFinder
-) -> list[Record]:
-    entries = _entries(
-        file, {line: row for line, row in rows.items() if line >= start}, columns, rows.get(start - 1)
-    )
+def _records(file: Path, rows: Rows, layout: _Layout, finder: ImageFinder) -> list[Record]:
+    entries = _entries(file, rows, layout)
     _refuse_grouped_digits(file, entries)
-    images = {name: finder.find(name, file) for name in {entry["file"] for entry in entries.values()}}
+    names = dict.fromkeys(entry["file"] for entry in entries.values())
+    images = {name: finder.locate(name, file) for name in names}
     regions, sizes = defaultdict(list), {}
     for line, entry in entries.items():
         with parsing(f"{file}, line {line}", "as a box"):
-            image = images[entry["file"]] or finder.root / PureWindowsPath(entry["file"]).name
-            regions[image] += _regions(entry)
-            sizes[image] = _image_size(entry)
+            regions[images[entry["file"]]] += _regions(entry)
+            sizes[images[entry["file"]]] = _image_size(entry)
     records = [
         Record(file, image, tuple(dict.fromkeys(regions[image])), size, split_named([file.stem]))
         for image, size in sizes.items()
     ]
-    return _settle_corners(file, records) if guessed else records
+    return _settle_corners(file, records) if layout.guessed else records
 
 
-def _entries(file: Path, rows: Rows, columns: Columns, header: list[str] | None) -> dict[int, dict[str, str]]:
-    """The cells of each row of data, by meaning. Blank rows, notes and repeated headers are passed over."""
+def _entries(file: Path, rows: Rows, layout: _Layout) -> dict[int, dict[str, str]]:
+    """The cells of each row of data, by meaning."""
     entries = {}
     for line, row in rows.items():
-        entry = {meaning: row[index] if index < len(row) else "" for meaning, index in columns.items()}
-        is_note = sum(map(bool, row)) <= 2 and not any(map(is_image_name, row))
-        if is_note or row == header:
+        if line < layout.start or _is_remark(row):
             continue
+        entry = {meaning: row[index] if index < len(row) else "" for meaning, index in layout.columns.items()}
+        if any("\n" in cell for cell in entry.values()):
+            raise UserError(f"{file}, line {line}: a cell runs over several lines. Close its quote.")
         if not entry["file"]:
             raise UserError(f"{file}, line {line}: no image is named. Fill in the name on every row.")
-        if header and columns_by_heading(header) and any(row[len(header) :]):
-            raise UserError(
-                f"{file}, line {line}: more cells than the header has. Put quotes around cells with a comma."
-            )
+        if any(row[layout.width :]):
+            raise UserError(f"{file}, line {line}: more cells than columns. Quote any cell that has a comma.")
         entries[line] = entry
     return entries
 
 
+def _is_remark(row: list[str]) -> bool:
+    """A blank row, a note, a row of units or totals, or the header again."""
+    if any(map(is_image_name, row)):
+        return False
+    filled = [cell.lower() for cell in row if cell]
+    has_numbers = any(re.match(r"[-+.]?\d", cell) for cell in filled)
+    return len(filled) <= 2 or not has_numbers or filled[0].rstrip(":") in ("total", "sum")
+
+
 def _refuse_grouped_digits(file: Path, entries: dict[int, dict[str, str]]) -> None:
-    """1,234 is a decimal only if another number in the table shows the comma to be one."""
+    """1,234 is a decimal only if another number in the table shows the comma to be a decimal mark."""
+    cells = [(line, entry[key]) for line, entry in entries.items() for key in _COORDINATES if key in entry]
+    doubtful = [(line, cell) for line, cell in cells if re.search(r"\d([.,]\d{3}[.,]|[\s']\d{3})", cell)]
     for mark in ",.":
-        cells = [
-            (line, entry[key])
-            for line, entry in entries.items()
-            for key in _COORDINATES
-            if mark in entry.get(key, "")
-        ]
-        if cells and all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", cell) for _, cell in cells):
-            line, cell = cells[0]
-            raise UserError(
-                f"{file}, line {line}: '{cell}' could be a decimal or {cell.replace(mark, '')}. "
-                "Save the numbers without a thousands separator."
-            )
+        marked = [(line, cell) for line, cell in cells if mark in cell]
+        if all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", cell) for _, cell in marked):
+            doubtful += marked
+    if doubtful:
+        line, cell = min(doubtful)
+        raise UserError(f"{file}, line {line}: '{cell}' may have a thousands separator. Save it without one.")
 
 
 def _regions(entry: dict[str, str]) -> list[Region]:
-    """None for a row that only names an image, which says that it is free of grains."""
+    """Empty for a row that only names an image, which says that it is free of grains."""
     if not any(entry.get(key) for key in ("label", "x", "y", "cx", "cy")):
         return []
     if {"x", "y", "x2", "y2"} <= entry.keys():
@@ -152,7 +159,7 @@ def _regions(entry: dict[str, str]) -> list[Region]:
         x = number(entry["x"]) if "x" in entry else number(entry["cx"]) - width / 2
         y = number(entry["y"]) if "y" in entry else number(entry["cy"]) - height / 2
         x2, y2 = x + width, y + height
-    return [Region(label_text(entry["label"]), (x, y, x2, y2))]
+    return [Region(nonblank(entry["label"]), (x, y, x2, y2))]
 
 
 def _image_size(entry: dict[str, str]) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ from pollensynth.formats.annotations import Annotations, Region
 from pollensynth.formats.assemble import FRACTION_LIMIT, Record, assemble
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
 from pollensynth.formats.parsing import number, parsing, read_lines, region_around
+from pollensynth.formats.splits import splits_listed
 from pollensynth.images import list_files
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "class_names.txt")
@@ -28,12 +29,14 @@ def read_yolo(path: Path) -> Annotations:
         """LabelImg keeps a list in each folder, so the nearest one counts."""
         return lists[max(lists, key=lambda file: len(os.path.commonpath([file, folder])))] if lists else {}
 
-    records = []
+    records, splits = [], splits_listed(finder.root)
     for file in annotation_files(path.parent if path.is_file() else path, ".txt"):
         image = finder.find_partner(file)
         if image or is_yolo(file):
             regions = _regions(file, names_for(file.absolute().parent))
-            records.append(Record(file, image or file.with_suffix(".jpg"), regions))
+            records.append(
+                Record(file, image or file.with_suffix(".jpg"), regions, split=splits.get(file.stem))
+            )
     class_names = dict.fromkeys(name for names in lists.values() for name in names.values() if name)
     return assemble(records, finder.root, class_names, fractions=True)
 
@@ -46,13 +49,15 @@ def is_yolo(file: Path) -> bool:
 
 def _name_lists(root: Path, given: Path) -> dict[Path, dict[int, str]]:
     files = (
-        [given.absolute()] if given.is_file() else list_files(root, {".yaml", ".yml", ".names", ".labels"})
+        [given.absolute()]
+        if given.is_file()
+        else list_files(root, {".yaml", ".yml", ".names", ".labels", ".txt"})
     )
-    texts = [file for file in list_files(root, {".txt"}) if file.name.lower() in _NAME_LISTS]
-    lists = {file: names for file in files + texts if (names := _names_in(file))}
-    first_in_folder: dict[tuple[Path, bool], Path] = {}
+    files = [file for file in files if file.suffix.lower() != ".txt" or file.name.lower() in _NAME_LISTS]
+    lists = {file: names for file in files if (names := _names_in(file))}
+    first_in_folder: dict[Path, Path] = {}
     for file, names in lists.items():
-        other = first_in_folder.setdefault((file.parent, file in texts), file)
+        other = first_in_folder.setdefault(file.parent, file)
         if lists[other] != names:
             raise UserError(f"{file} and {other.name} name the classes differently. Give one as the `path`.")
     return lists

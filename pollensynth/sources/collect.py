@@ -4,7 +4,6 @@ from pollensynth.errors import UserError
 from pollensynth.recipe import Recipe, SourceSpec
 from pollensynth.sources.catalogue import entry_for
 from pollensynth.sources.conflicts import find_conflicts
-from pollensynth.sources.crops import matched_text
 from pollensynth.sources.fetch import Fetched
 from pollensynth.sources.labels import Labeller
 from pollensynth.sources.obtain import left_out_note, obtain_sources
@@ -44,9 +43,7 @@ def _add_source(
     credit = Credit(spec.citation or entry.citation, licence, None if spec.licence else fetched.licence_url)
     collection.sources.append(Source(spec, images, credit, {"checksum": checksum} | fetched.provenance))
     collection.skipped += reader.skipped
-    collection.notes += [*filter(None, [entry.note]), *labeller.notes()]
-    if spec.group and not any(matched_text(spec.group, image.origin.partition("/")[2]) for image in images):
-        collection.notes.append(f"{spec.name}: `group` matches no file's name or path, so it joins nothing.")
+    collection.notes += [*filter(None, [entry.note]), *reader.notes, *labeller.notes()]
 
 
 def _drop_conflicts(collection: Collection, prefer: tuple[str, ...]) -> None:

@@ -13,7 +13,7 @@ from pollensynth.formats.table import TABLE_SUFFIXES, is_table
 from pollensynth.formats.yolo import is_yolo
 from pollensynth.images import list_files, list_images
 from pollensynth.recipe import Format
-from pollensynth.sources.crops import class_folders
+from pollensynth.sources.crops import class_folders, first_word
 
 
 def _document(file: Path) -> object:
@@ -54,9 +54,9 @@ def detect_format(path: Path) -> Format:
         return found
     if not path.is_dir():
         raise UserError(f"{path}: not an annotation file of a known format. Give the folder of the images.")
-    return "folders" if _has_several(path) else "filenames"
-
-
-def _has_several(folder: Path) -> bool:
-    """One folder alone is more likely a wrapper than a class."""
-    return len(set(class_folders(folder, list_images(folder)).values()) - {None}) > 1
+    images = list_images(path)
+    folders, words = (
+        set(labels) - {None} for labels in (class_folders(path, images).values(), map(first_word, images))
+    )
+    # One folder alone is a wrapper if the names in it differ, and a class if they do not.
+    return "folders" if len(folders) > 1 or (folders and len(words) < 2) else "filenames"

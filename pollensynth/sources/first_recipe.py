@@ -2,7 +2,7 @@
 
 import os
 import statistics
-from collections import Counter
+import textwrap
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,9 @@ from pollensynth.formats.splits import SPLIT_WORDS
 from pollensynth.images import image_size, list_images
 from pollensynth.recipe import Format
 from pollensynth.sources.catalogue import Part
+from pollensynth.sources.crops import first_word
 from pollensynth.sources.detect import annotation_format, detect_format
-from pollensynth.sources.layouts import Listing, list_parts
+from pollensynth.sources.layouts import Listed, Listing, list_parts
 from pollensynth.storage import write_atomically
 from pollensynth.taxonomy import label_key
 
@@ -25,7 +26,6 @@ _BY_FOLDER_NAME: dict[str, Format] = {
     "debris": "debris",
 }
 _FIELD_PX = 1000  # images whose shorter side is mostly above this are whole fields of view, not crops
-_CLASSES_SHOWN = 6
 _MEANINGS: dict[Format, str] = {
     "folders": "one grain in each image. If they are whole fields of view, write `fields`",
     "filenames": "one grain in each image, labelled by the first word of its name",
@@ -69,7 +69,7 @@ def init_recipe(folder: Path, out: Path | None = None) -> Path:
     if out.exists():
         raise UserError(f"{out}: exists already. Delete it, or choose another file with --out.")
     sources = _find_sources(folder)
-    if not any(image.labels for source in sources for image in source.listing.images):
+    if not any(_labels(source.listing.images) for source in sources):
         raise UserError(f"{folder}: found no labels. Put the crops of each class in a folder named for it.")
     text = f"name: {_scalar(folder.name)}\n\nsources:\n"
     text += "".join(_describe(source, sources, out.resolve().parent) for source in sources)
@@ -100,7 +100,10 @@ def _are_separate(folder: Path, children: list[Path], beside_special: bool) -> b
         return False
     if annotation_format(folder):
         return len(children) > 1 and len(set(map(annotation_format, children))) > 1
-    return len(children) == 1 and (beside_special or detect_format(children[0]) == "folders")
+    if len(children) != 1:
+        return False
+    named_by_class = beside_special and len(set(map(first_word, list_images(children[0])))) > 1
+    return named_by_class or detect_format(children[0]) == "folders"
 
 
 def _format_of(folder: Path, images: list[Path]) -> Format:
@@ -119,28 +122,31 @@ def _read(folder: Path, format: Format) -> _Found:
 def _describe(source: _Found, sources: list[_Found], recipe_folder: Path) -> str:
     inner = [other.path for other in sources if other.path.parent == source.path]
     images = [image for image in source.listing.images if not any(map(image.path.is_relative_to, inner))]
-    ignored = sorted(
-        {image.label for image in source.listing.images if image.label} - {image.label for image in images}
-    )
-    classes = Counter(label_key(label) for image in images for label in sorted(image.labels))
-    shown = ", ".join(name for name, _ in classes.most_common(_CLASSES_SHOWN)) + "…" * (
-        len(classes) > _CLASSES_SHOWN
-    )
+    ignored = sorted(_labels(source.listing.images) - _labels(images))
     namesakes = [other for other in sources if other.path.name == source.path.name]
     name = source.path.name + (f"-{namesakes.index(source) + 1}" if len(namesakes) > 1 else "")
     lines = [
-        f"  # Images: {len(images)}." + f" Classes: {len(classes)} ({shown})." * bool(classes),
+        f"  # {_summary(images)}",
         f"  - name: {_scalar(name)}",
         f"    format: {source.format}  # {_MEANINGS.get(source.format, 'photos with boxes or outlines')}",
         f"    path: {_scalar(_path_from(recipe_folder, source.path))}",
+        *(f"    # {note}" for note in source.listing.notes),
     ]
     if ignored:
         lines.append(f"    ignore: [{', '.join(map(_scalar, ignored))}]  # read as sources of their own")
     if images and all(image.split for image in images):
-        lines.append(
-            "    # split: keep              # use its own train and val parts in place of a new split"
-        )
+        lines.append("    # split: keep  # use its own train and val parts in place of a new split")
     return "\n".join(lines) + "\n" + _SOURCE_HINTS * (source is sources[0])
+
+
+def _labels(images: list[Listed]) -> set[str]:
+    return {label for image in images for label in image.labels}
+
+
+def _summary(images: list[Listed]) -> str:
+    classes = {label_key(label): label for label in sorted(_labels(images))}.values()
+    shown = textwrap.shorten(", ".join(classes), 80, placeholder=" …")
+    return f"Images: {len(images)}." + (f" Classes: {len(classes)} ({shown})" if classes else "")
 
 
 def _path_from(recipe_folder: Path, folder: Path) -> str:

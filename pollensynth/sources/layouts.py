@@ -11,7 +11,7 @@ from pollensynth.formats.annotations import Annotations, Region
 from pollensynth.formats.coco import read_coco
 from pollensynth.formats.finder import image_root
 from pollensynth.formats.labelme import read_labelme
-from pollensynth.formats.splits import split_named
+from pollensynth.formats.splits import SPLIT_WORDS, split_named
 from pollensynth.formats.table import read_tables
 from pollensynth.formats.voc import read_voc
 from pollensynth.formats.yolo import read_yolo
@@ -56,6 +56,7 @@ class Listed:
 class Listing:
     images: list[Listed] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)  # each origin is a path on this machine
+    notes: list[str] = field(default_factory=list)
 
 
 def list_parts(root: Path, parts: tuple[Part, ...], label_pattern: re.Pattern[str] | None = None) -> Listing:
@@ -91,12 +92,24 @@ def _add_plain(listing: Listing, folder: Path, format: Format, pattern: re.Patte
             f"{folder}: not a folder with JPEG, PNG, TIFF, BMP or WebP images. Check the source's `path`."
         )
     labels, fault = _labels(folder, images, format, pattern)
+    if format in ("folders", "fields") and not pattern:
+        listing.notes += _nesting_notes(folder, labels)
     for image in images:
         if fault and not labels[image]:
             listing.skipped.append(Skipped(str(image), fault))
         else:
             split = split_named(reversed(image.relative_to(folder.parent).parent.parts))
             listing.images.append(Listed(image, _KINDS[format], labels.get(image), split=split))
+
+
+def _nesting_notes(folder: Path, labels: dict[Path, str | None]) -> list[str]:
+    """<class>/<slide>/ and <site>/<class>/ look alike, so say which was assumed."""
+    return [
+        f"{image.relative_to(folder).as_posix()} is labelled '{label}', by its top folder. "
+        "If the innermost folders are the classes, add `label_pattern: '([^/]+)/[^/]+$'`."
+        for image, label in labels.items()
+        if label not in (None, image.parent.name) and image.parent.name.lower() not in SPLIT_WORDS
+    ][:1]
 
 
 def _labels(

@@ -32,6 +32,7 @@ class SourceReader:
         self._spec, self._entry, self._root = spec, entry, root.absolute()
         self._folder = image_root(root)
         self.skipped: list[Skipped] = []
+        self.notes: list[str] = []
 
     def read(self, labeller: Labeller, seed: int, workers: int | None) -> list[SourceImage]:
         listing = list_parts(self._root, self._entry.parts, self._spec.label_pattern)
@@ -48,6 +49,7 @@ class SourceReader:
                 images.append(image)
         if not images:
             raise UserError(self._why_empty())
+        self.notes = [f"{self._spec.name}: {note}" for note in listing.notes + self._group_notes(paths)]
         return sorted(images, key=lambda image: image.origin)
 
     def _why_empty(self) -> str:
@@ -60,10 +62,8 @@ class SourceReader:
         )
 
     def _inside(self, path: Path) -> str:
-        inside = Path(os.path.relpath(path, self._folder)).as_posix()
-        return os.fsencode(inside).decode(
-            errors="backslashreplace"
-        )  # old archives hold names that are not UTF-8
+        inside = os.fsencode(Path(os.path.relpath(path, self._folder)).as_posix())
+        return inside.decode(errors="backslashreplace")  # old archives hold names that are not UTF-8
 
     def _origin(self, path: Path) -> str:
         return f"{self._spec.name}/{self._inside(path)}"
@@ -104,6 +104,12 @@ class SourceReader:
         patterns = filter(None, (self._spec.group, self._entry.group, _ROBOFLOW_COPY))
         texts = (matched_text(pattern, self._inside(path)) for pattern in patterns)
         return tuple(f"{self._spec.name}/{text}" for text in texts if text)
+
+    def _group_notes(self, paths: list[Path]) -> list[str]:
+        pattern = self._spec.group
+        if pattern is None or any(matched_text(pattern, self._inside(path)) for path in paths):
+            return []
+        return ["`group` matches no file's name or path, so it joins nothing."]
 
     def _split(self, item: Listed) -> Split | None:
         if self._spec.split != "keep":

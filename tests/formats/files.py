@@ -1,0 +1,82 @@
+"""Small sets on disk, for the tests of formats and sources."""
+
+import json
+import zlib
+
+import numpy as np
+from PIL import Image
+
+SIZE = (200, 100)
+BOXES = {
+    "a.jpg": [("birch", (20, 10, 60, 40)), ("alder", (150, 50, 190, 90))],
+    "b.jpg": [("birch", (100, 20, 130, 70))],
+}
+
+
+def write(root, files):
+    """Each content is text, bytes, a JSON document, or None for an image that differs from all others."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            noise = np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (4, 4, 3), np.uint8)
+            Image.fromarray(noise).resize(SIZE).save(path)
+        else:
+            text = json.dumps(content) if isinstance(content, dict | list) else content
+            path.write_bytes(text.encode() if isinstance(text, str) else text)
+    return root
+
+
+def boxes_of(annotations):
+    return {
+        image.path.name: [
+            (region.label, tuple(round(v, 2) for v in region.box_xyxy)) for region in image.regions
+        ]
+        for image in annotations.images
+    }
+
+
+def coco(boxes=BOXES, ids=(1, 2), prefix="", size=SIZE):
+    categories = dict(zip(("birch", "alder"), ids, strict=True))
+    return {
+        "images": [
+            {"id": index, "file_name": prefix + name, "width": size[0], "height": size[1]}
+            for index, name in enumerate(boxes)
+        ],
+        "annotations": [
+            {"image_id": index, "category_id": categories[label], "bbox": [x, y, x2 - x, y2 - y]}
+            for index, entries in enumerate(boxes.values())
+            for label, (x, y, x2, y2) in entries
+        ],
+        "categories": [{"id": number, "name": name} for name, number in categories.items()],
+    }
+
+
+def voc(name, entries, extra=""):
+    objects = "".join(
+        f"<object><name>{label}</name>{extra}<bndbox><xmin>{x}</xmin><xmax>{x2}</xmax><ymin>{y}</ymin>"
+        f"<ymax>{y2}</ymax></bndbox></object>"
+        for label, (x, y, x2, y2) in entries
+    )
+    size = "<size><width>200</width><height>100</height></size>"
+    return f"<annotation><filename>{name}</filename>{size}{objects}</annotation>"
+
+
+def labelme(name, entries):
+    shapes = [
+        {"label": label, "shape_type": "rectangle", "points": [[x2, y], [x, y2]], "group_id": None}
+        for label, (x, y, x2, y2) in entries
+    ]
+    return {"shapes": shapes, "imagePath": name, "imageWidth": 200, "imageHeight": 100}
+
+
+PHOTOS = {"images/a.jpg": None, "images/b.jpg": None}
+YOLO_A, YOLO_B = "0 0.2 0.25 0.2 0.3\n1 0.85 0.7 0.2 0.4\n", "0 0.575 0.45 0.15 0.5"
+TABLE = "a.jpg,20,10,60,40,birch\na.jpg,150,50,190,90,alder\nb.jpg,100,20,130,70,birch"
+ANNOTATIONS = {
+    "coco": {"annotations/boxes.json": coco()},
+    "yolo": {"labels/a.txt": YOLO_A, "labels/b.txt": YOLO_B, "data.yaml": "names: [birch, alder]"},
+    "voc": {f"Annotations/{name[0]}.xml": voc(name, entries) for name, entries in BOXES.items()},
+    "labelme": {f"images/{name[0]}.json": labelme(name, entries) for name, entries in BOXES.items()},
+    "csv": {"boxes.csv": f"file,xmin,ymin,xmax,ymax,label\n{TABLE}"},
+}
