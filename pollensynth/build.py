@@ -6,9 +6,11 @@ from pathlib import Path
 
 import orjson
 
-from pollensynth.dataset.annotations import write_annotations
+from pollensynth.dataset.annotations import as_annotations, write_annotations
 from pollensynth.dataset.folder import DEFAULT_PARENT, Dataset, open_dataset
+from pollensynth.dataset.grain_counts import count_grains
 from pollensynth.dataset.manifest import describe_build, splits_of
+from pollensynth.dataset.report import write_report
 from pollensynth.dataset.staging import staged
 from pollensynth.errors import UserError
 from pollensynth.grains.harvest import Harvest, harvest
@@ -62,7 +64,15 @@ def build(
         skipped = plan.collection.skipped + plan.found.skipped + plan.assignment.skipped
         notes = _crowding(plan.scenes, scenes)
         manifest = describe_build(recipe, plan.collection, plan.found, plan.scale, pictures, skipped, notes)
+        grains = count_grains(plan.found.readable, plan.scenes, pictures)
+        for name, row in manifest["classes"].items():
+            row["grains"] = grains[name]
         (root / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+        names = plan.collection.class_names
+        splits = {split: as_annotations(root, split, pictures, names) for split in splits_of(pictures)}
+        write_report(
+            root / "report.html", recipe.name, splits, manifest=manifest, rejected=plan.found.rejected
+        )
     return open_dataset(out)
 
 

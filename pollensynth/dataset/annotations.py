@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from pollensynth.dataset.folder import annotation_file
+from pollensynth.formats.annotations import AnnotatedImage, Annotations
 from pollensynth.recipe import Recipe
 from pollensynth.sources.source import Collection
 from pollensynth.synthesis.picture import Instance, Picture
@@ -57,6 +58,22 @@ def write_annotations(
     path = annotation_file(root, split)
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(orjson.dumps(document))
+
+
+def as_annotations(root: Path, split: str, pictures: list[Picture], class_names: list[str]) -> Annotations:
+    """A split's labels, without the cost of reading its file back."""
+    images = [
+        AnnotatedImage(
+            root / "images" / split / picture.file_name,
+            picture.size,
+            tuple(instance.region for instance in picture.instances),
+            split,
+            picture.synthetic,
+        )
+        for picture in pictures
+        if picture.split == split
+    ]
+    return Annotations(images, class_names)
 
 
 def _annotation(

@@ -1,0 +1,33 @@
+"""How many separate grains stand behind a class's instances."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pollensynth.sources.source import SourceImage
+from pollensynth.synthesis.picture import Picture
+from pollensynth.synthesis.plan import ScenePlan
+
+Grain = tuple[str, str, int]  # its label, its origin, and its place among the grains of that file
+
+
+def count_grains(images: list[SourceImage], plans: list[ScenePlan], pictures: list[Picture]) -> Counter[str]:
+    """By class. A grain counts once, in however many tiles and scenes it appears."""
+    shown = {picture.origin for picture in pictures if not picture.synthetic}
+    grains = {
+        (region.label, image.origin, index)
+        for image in images
+        if image.origin in shown
+        for index, region in enumerate(image.grains)
+    }
+    for plan, scene in zip(plans, (picture for picture in pictures if picture.synthetic), strict=True):
+        grains.update(_pasted(plan, scene))
+    return Counter(label for label, _, _ in grains)
+
+
+def _pasted(plan: ScenePlan, scene: Picture) -> Iterator[Grain]:
+    """The planned grains that found room."""
+    placed = Counter((instance.region.label, instance.origin) for instance in scene.instances)
+    for cutout in (paste.cutout for paste in plan.pastes):
+        if cutout.label and placed[cutout.label, cutout.origin]:
+            placed[cutout.label, cutout.origin] -= 1
+            yield cutout.label, cutout.origin, cutout.pixels.index

@@ -1,0 +1,94 @@
+import json
+from collections import Counter
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from pollensynth.build import build
+from pollensynth.dataset.report import write_report
+from pollensynth.formats.annotations import AnnotatedImage, Annotations, Region
+from pollensynth.recipe import load_recipe
+
+MARKUP = '<script>alert("x")</script> & "><i onload=x'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def count(self, wanted):
+        return sum(tag == wanted for tag, _ in self.tags)
+
+
+def test_a_build_reports_the_counts_in_its_coco_files(small_set):
+    instances, origins = Counter(), {}
+    for file in (small_set.root / "annotations").iterdir():
+        coco = json.loads(file.read_text())
+        for entry in coco["annotations"]:
+            name = coco["categories"][entry["category_id"] - 1]["name"]
+            instances[name] += 1
+            origins.setdefault(name, set()).add(entry["origin"])  # the demo's crops hold one grain each
+    page = Page(small_set.root / "report.html")
+    for name, count in instances.items():
+        assert f"{name}: {count} instances of {len(origins[name])} distinct grains" in page.text
+    assert page.count("img") >= 6 * len(instances)
+    links = [value for _, found in page.tags for key, value in found.items() if key in ("src", "href")]
+    assert all(link.startswith(("data:", "#")) for link in links)
+
+
+@pytest.mark.parametrize("scenes", [0, 12])
+def test_a_grain_counts_once_across_tiles_and_pastes(tmp_path, scenes):
+    photo = Image.new("RGB", (600, 300), (220, 215, 210))
+    boxes = [(30 + 80 * step, 60 + 25 * step, 40, 40) for step in range(7)]
+    for x, y, width, height in boxes:
+        ImageDraw.Draw(photo).ellipse((x, y, x + width, y + height), (150, 60, 120))
+    photo.save(tmp_path / "photo.png")
+    coco = {
+        "images": [{"id": 1, "file_name": "photo.png"}],
+        "categories": [{"id": 1, "name": "Betula"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes],
+    }
+    (tmp_path / "boxes.json").write_text(json.dumps(coco))
+    (tmp_path / "recipe.yaml").write_text(
+        "sources: [{name: lab, format: coco, path: boxes.json}]\n"
+        f"synthesis: {{images: {scenes}, size: 256, grain_px: 40, grains: [2, 4]}}"
+    )
+    row = build(load_recipe(tmp_path / "recipe.yaml"), tmp_path / "set", 1).manifest["classes"]["Betula"]
+    assert row["train"]["real"] > 7
+    assert bool(row["train"]["synthetic"]) == bool(scenes)
+    assert row["grains"] == 7
+
+
+def test_a_faulty_foreign_set_is_reported_and_its_text_stays_text(tmp_path):
+    file = tmp_path / "a'<b>.png"
+    Image.fromarray(np.full((50, 80, 3), 200, np.uint8)).save(file)
+    boxes = [(10, 10, 30, 30), (90, 90, 95, 95), (20, 20, 5, 5), (-1e12, -5, 1e12, 20)]
+    images = [AnnotatedImage(file, (80, 50), (Region(MARKUP, box),)) for box in boxes]
+    images += [
+        AnnotatedImage(tmp_path / "missing.jpg", None, (Region(MARKUP, boxes[0]),)),
+        AnnotatedImage(file, (80, 50), (Region("crowded", boxes[0], crowd=True),)),
+        AnnotatedImage(file, None, None),
+    ]
+    splits = {"all": Annotations(images, [MARKUP, "unused"]), "val": Annotations([], [])}
+    manifest = {"duplicates": [{"origins": [MARKUP, "b.jpg"], "kind": "copy"}]}
+    write_report(tmp_path / "r.html", MARKUP, splits, manifest=manifest, faults=["F" + MARKUP], notes=["N1"])
+    page = Page(tmp_path / "r.html")
+    assert [page.count(tag) for tag in ("script", "i", "img")] == [0, 0, 2]
+    for text in f"{MARKUP}: 5 instances", "unused: 0 instances", "F" + MARKUP, "N1", f"{MARKUP} and b.jpg":
+        assert text in page.text
+    assert "distinct" not in page.text
+
+
+def test_an_empty_set_is_reported(tmp_path):
+    write_report(tmp_path / "r.html", "empty", {"train": Annotations([], [])}, faults=[])
+    assert "no faults" in Page(tmp_path / "r.html").text
