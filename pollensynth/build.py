@@ -1,7 +1,7 @@
 """The build: recipe, sources, cut-outs, split, synthesis, one COCO set."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import orjson
@@ -18,7 +18,13 @@ from pollensynth.recipe import Recipe, load_recipe
 from pollensynth.sources.collect import collect_sources
 from pollensynth.sources.source import Collection
 from pollensynth.splitting.assign import Assignment, assign_splits
-from pollensynth.splitting.groups import distinct_images, find_groups
+from pollensynth.splitting.groups import (
+    Duplicate,
+    distinct_images,
+    find_duplicates,
+    find_groups,
+    label_clashes,
+)
 from pollensynth.synthesis.picture import Picture
 from pollensynth.synthesis.plan import ScenePlan, plan_scenes
 from pollensynth.synthesis.scale import Scale, choose_scale
@@ -32,6 +38,7 @@ class BuildPlan:
 
     collection: Collection
     found: Harvest
+    duplicates: list[Duplicate]
     assignment: Assignment
     scale: Scale
     photos: list[TiledPhoto]
@@ -62,8 +69,9 @@ def build(
         for split in splits_of(pictures):
             write_annotations(root, split, pictures, plan.collection, recipe)
         skipped = plan.collection.skipped + plan.found.skipped + plan.assignment.skipped
-        notes = _crowding(plan.scenes, scenes)
+        notes = label_clashes(plan.collection.images, plan.duplicates) + _crowding(plan.scenes, scenes)
         manifest = describe_build(recipe, plan.collection, plan.found, plan.scale, pictures, skipped, notes)
+        manifest["duplicates"] = [asdict(duplicate) for duplicate in plan.duplicates]
         grains = count_grains(plan.found.readable, plan.scenes, pictures)
         for name, row in manifest["classes"].items():
             row["grains"] = grains[name]
@@ -80,7 +88,8 @@ def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False)
     collection = collect_sources(recipe, workers, strict)
     found = harvest(distinct_images(collection.images), recipe, workers)
     _refuse_empty(found, recipe)
-    assignment = assign_splits(found, find_groups(collection.images), recipe)
+    duplicates = find_duplicates(collection.images, workers)
+    assignment = assign_splits(found, find_groups(collection.images, duplicates), recipe)
     scale = choose_scale(found, recipe.synthesis)
     photos = plan_tiles(found.readable, assignment, scale, recipe.synthesis.size)
     real = Counter(
@@ -91,7 +100,7 @@ def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False)
         if not instance.region.crowd
     )
     scenes = plan_scenes(found, assignment, scale, real, recipe) if recipe.synthesis.images else []
-    return BuildPlan(collection, found, assignment, scale, photos, scenes)
+    return BuildPlan(collection, found, duplicates, assignment, scale, photos, scenes)
 
 
 def _refuse_nesting(recipe: Recipe, out: Path) -> None:

@@ -1,0 +1,79 @@
+"""Finding the images that show the same thing: identical files, copies and re-shots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from pollensynth.parallel import parallel_map
+from pollensynth.splitting.copies import is_copy, similar_thumbnails
+from pollensynth.splitting.features import Subject, extract
+from pollensynth.splitting.keypoint_index import reshot_candidates
+from pollensynth.splitting.reshots import same_field, same_grain
+from pollensynth.storage import cache_dir, file_digest, text_digest, write_atomically
+
+Likeness = Literal["identical", "copy", "re-shot"]
+Pair = tuple[int, int, Likeness]
+
+_INDEXED_KEYPOINTS = {("crop",): 64, ("boxes", "field"): 400}  # crops meet crops, and photos meet photos
+_PAIRS = TypeAdapter(list[Pair])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: list[Pair]  # positions among the subjects; identical files are paired with the first of them
+    unreadable: dict[str, str]  # the reason, by digest
+
+
+def compare(subjects: Sequence[Subject], workers: int | None = None) -> Comparison:
+    """The result depends on neither `workers` nor the files' names."""
+    first: dict[str, int] = {}
+    pairs: list[Pair] = []
+    for position, subject in enumerate(subjects):
+        if first.setdefault(subject.digest, position) != position:
+            pairs.append((first[subject.digest], position, "identical"))
+    distinct = sorted({subject.entry: subject for subject in subjects}.values(), key=lambda each: each.digest)
+    missing = [subject for subject in distinct if not subject.is_cached()]
+    reasons = zip(missing, parallel_map(extract, missing, workers, "Fingerprinting"), strict=True)
+    unreadable = {subject.digest: reason for subject, reason in reasons if reason}
+    readable = [subject for subject in distinct if subject.digest not in unreadable]
+    for *ends, likeness in _remembered_pairs(readable, workers):
+        a, b = sorted(first[readable[end].digest] for end in ends)
+        pairs.append((a, b, likeness))
+    return Comparison(sorted({pair for pair in pairs if pair[0] != pair[1]}), unreadable)
+
+
+def _remembered_pairs(subjects: list[Subject], workers: int | None) -> list[Pair]:
+    code = map(file_digest, sorted(Path(__file__).parent.glob("*.py")))
+    key = text_digest(*code, *((subject.entry.name, subject.bare) for subject in subjects))
+    memo = cache_dir() / "duplicates" / f"{key}.json"
+    try:
+        return _PAIRS.validate_json(memo.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        pairs = _near_pairs(subjects, workers)
+        write_atomically(memo, _PAIRS.dump_json(pairs))
+        return pairs
+
+
+def _near_pairs(subjects: list[Subject], workers: int | None) -> list[Pair]:
+    copies, reshots = set(similar_thumbnails(subjects)), set()
+    for kinds, keypoints in _INDEXED_KEYPOINTS.items():
+        pool = [position for position, subject in enumerate(subjects) if subject.grains in kinds]
+        members = [subjects[position] for position in pool]
+        # Where a new focus leaves few keypoints to vote with, the framing is often much the same.
+        found = reshot_candidates(members, keypoints) + similar_thumbnails(members, 2, max_gap=1)
+        reshots |= {(pool[a], pool[b]) for a, b in found}
+    candidates = sorted(copies | reshots)
+    jobs = [(subjects[a], subjects[b], (a, b) in copies, (a, b) in reshots) for a, b in candidates]
+    verdicts = parallel_map(_judge, jobs, workers, "Comparing")
+    return [(a, b, verdict) for (a, b), verdict in zip(candidates, verdicts, strict=True) if verdict]
+
+
+def _judge(job: tuple[Subject, Subject, bool, bool]) -> Likeness | None:
+    first, second, may_be_copy, may_be_reshot = job
+    if may_be_copy and is_copy(first, second):
+        return "copy"
+    same = same_grain if first.grains == "crop" else same_field
+    return "re-shot" if may_be_reshot and same(first.load(), second.load()) else None

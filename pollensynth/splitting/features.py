@@ -1,0 +1,105 @@
+"""What is kept of each image in order to recognise it again, cached by content."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from pollensynth import images
+from pollensynth.boxes import Box, as_boxes, box_areas
+from pollensynth.errors import UnreadableImage
+from pollensynth.grains import fields
+from pollensynth.images import read_rgb, resize, scaled_size, size_of
+from pollensynth.storage import cache_dir, file_digest, text_digest, write_atomically
+
+THUMBNAIL_PX = 96
+CROP_PX, PHOTO_PX = 96, 1024  # longer sides, when keypoints are sought
+CROP_KEYPOINTS, PHOTO_KEYPOINTS = 120, 1500
+
+# Where the grains are: the image is one, they are in its boxes, or they have to be found.
+Grains = Literal["crop", "boxes", "field"]
+# `thumbnail`: grey, stretched to a square. With keypoints, strongest first: their `points` as x and y,
+# `angles` in degrees, SIFT `descriptors`, the `objects` that they lie on, and a crop's `grey` image.
+Features = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An image to compare with others. Without `grains`, only copies of it are sought."""
+
+    path: Path
+    digest: str
+    size: tuple[int, int]
+    grains: Grains | None = None
+    boxes: tuple[Box, ...] = ()
+    bare: bool = False  # it shows no grain
+
+    @cached_property
+    def entry(self) -> Path:
+        key = text_digest(_code_digest(), self.digest, self.grains, self.boxes)
+        return cache_dir() / "duplicates" / key[:2] / f"{key}.safetensors"
+
+    def load(self) -> Features:
+        return load_file(self.entry)
+
+    def is_cached(self) -> bool:
+        try:
+            with safe_open(self.entry, "numpy"):
+                return True
+        except (FileNotFoundError, SafetensorError):
+            return False
+
+
+@cache
+def _code_digest() -> str:
+    return text_digest(*(file_digest(Path(file)) for file in (__file__, images.__file__, fields.__file__)))
+
+
+def extract(subject: Subject) -> str | None:
+    """Decode the image and cache its features. If it cannot be decoded, return the reason."""
+    # A JPEG decoded at an eighth of its size is too coarse for a thumbnail, hence the margin.
+    side = PHOTO_PX if subject.grains in ("boxes", "field") else 4 * THUMBNAIL_PX
+    try:
+        pixels = read_rgb(subject.path, scaled_size(subject.size, min(1, side / max(subject.size))))
+    except UnreadableImage as error:
+        return error.reason
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    features = {"thumbnail": resize(grey, (THUMBNAIL_PX, THUMBNAIL_PX))}
+    if subject.grains == "crop":
+        grey = resize(grey, scaled_size(size_of(grey), CROP_PX / max(grey.shape)))
+        grey = cv2.normalize(grey, grey.copy(), 0, 255, cv2.NORM_MINMAX)
+        features |= _keypoints(grey, np.ones(grey.shape, np.int32), CROP_KEYPOINTS) | {"grey": grey}
+    elif subject.grains:
+        boxes = as_boxes(subject.boxes) * grey.shape[1] / subject.size[0]
+        boxes = fields.find_objects(pixels).boxes if subject.grains == "field" else boxes
+        features |= _keypoints(grey, _object_map(grey.shape, boxes), PHOTO_KEYPOINTS)
+    write_atomically(subject.entry, save(features))
+    return None
+
+
+def _object_map(shape: tuple[int, ...], boxes: np.ndarray) -> np.ndarray:
+    """The oval in each box, numbered from 1. Lens dirt would match everywhere else."""
+    objects = np.zeros(shape, np.int32)
+    for number, (x0, y0, x1, y1) in enumerate(boxes[np.argsort(-box_areas(boxes))].tolist(), 1):
+        cv2.ellipse(objects, (((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0), 0), (number,), cv2.FILLED)
+    return objects
+
+
+def _keypoints(grey: np.ndarray, objects: np.ndarray, limit: int) -> Features:
+    # SIFT's own limit applies before the mask, and would be spent on dirt.
+    sift = cv2.SIFT.create(limit if objects.all() else 0, contrastThreshold=0.01)
+    found, descriptors = sift.detectAndCompute(grey, (objects > 0).astype(np.uint8))
+    order = np.argsort([-point.response for point in found], kind="stable")[:limit]
+    points = np.array([point.pt for point in found], np.float32).reshape(-1, 2)[order]
+    columns, rows = np.rint(points).astype(int).T
+    return {
+        "points": points,
+        "angles": np.array([point.angle for point in found], np.float32)[order],
+        "descriptors": np.asarray(descriptors if found else [], np.uint8).reshape(-1, 128)[order],
+        "objects": objects[rows, columns],
+    }
