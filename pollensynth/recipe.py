@@ -51,6 +51,7 @@ class SourceSpec(Settings):
     citation: str | None = None
     licence: str | None = None
     um_per_px: PositiveFloat | None = None
+    label: str | None = None  # the class of a `debris` source, which otherwise has none
     label_pattern: re.Pattern[str] | None = None  # finds the label in a crop's name or path
     rename: dict[str, str] = Field(default_factory=dict)
     ignore: tuple[str, ...] = ()
@@ -76,6 +77,10 @@ class SourceSpec(Settings):
             raise ValueError("a web address goes under the source's own `url` key")
         if self.url and self.download:
             raise ValueError("give `url` or `download`, not both")
+        if self.label and self.format != "debris":
+            raise ValueError(
+                "`label` is for `format: debris`. Grains take theirs from folders, names or boxes"
+            )
         return self
 
 
@@ -86,11 +91,11 @@ class ConflictSpec(Settings):
 class SynthesisSpec(Settings):
     images: NonNegativeInt = 2000
     size: int = Field(640, ge=64, le=4096)
-    grains: tuple[NonNegativeInt, PositiveInt] = (0, 20)
+    grains: tuple[NonNegativeInt, PositiveInt] = (0, 30)
     imbalance: float = Field(50, ge=1)
     grain_px: Annotated[float, Field(ge=8)] | None = 64
     um_per_px: PositiveFloat | None = None
-    clustering: float = Field(0.8, ge=0, le=1)
+    clustering: float = Field(0.85, ge=0, le=1)
     debris: float = Field(3, ge=0, le=100)
     box_margin: Annotated[float, Field(ge=0, le=1)] | None = None
 

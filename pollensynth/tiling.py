@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+BLACK_LEVEL = 24
+
 Window = tuple[int, int, int, int]
 
 
@@ -24,3 +26,8 @@ def _starts(length: int, tile: int, overlap: float) -> list[int]:
     spare = max(length - tile, 0)
     steps = math.ceil(spare / (tile - math.ceil(overlap)))
     return np.linspace(0, spare, steps + 1).round().astype(int).tolist()
+
+
+def is_black(tile: np.ndarray) -> bool:
+    """Whether a tile shows only the surround of the field of view, or an unscanned area."""
+    return bool(tile[::3, ::3].max() <= BLACK_LEVEL)

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from pollensynth.boxes import as_boxes, grow_boxes
-from pollensynth.grains.illumination import Lighting
+from pollensynth.grains.illumination import Lighting, black_surround
 from pollensynth.grains.optics import contrast_of, effect_of
-from pollensynth.grains.shapes import box_mask, disc, fill_outlines, resize_mask
+from pollensynth.grains.shapes import box_mask, disc, fill_outlines, outline_solidity, resize_mask
 from pollensynth.images import resize, scaled_size, size_of
 
 SEARCH_GRAIN_PX = 24  # the search runs at the scale where grains have this size
@@ -39,29 +39,48 @@ def find_clutter(
     small = resize(pixels, scaled_size(size_of(pixels), scale))
     size, radius = size_of(small), grain_px * scale / 2
     colour = resize(lighting.colour, size)
-    contrast = contrast_of(effect_of(small, colour, lighting.dark_field))
-    in_view = lighting.dark_field | (small.max(axis=2) > 0.15 * colour.max()) | lighting.lit_mask(size)
-    contrast *= in_view
+    effect = effect_of(small, colour, lighting.dark_field)
+    contrast = contrast_of(effect)
+    surround = black_surround(small, 2 * radius)
+    contrast[surround] = 0
     holes = box_mask(size, grow_boxes(boxes, 1.1) * scale)
     if suspect is not None:
         holes |= resize_mask(suspect, size)
     typical = 0.5
     if len(boxes):
-        typical = float(np.quantile(contrast[box_mask(size, grow_boxes(boxes, 0.7) * scale) > 0], 0.6))
-        holes |= cv2.dilate(_unboxed_grains(contrast / max(typical, 0.01), radius), disc(0.4 * radius))
+        cores = box_mask(size, grow_boxes(boxes, 0.7) * scale) > 0
+        typical = float(np.quantile(contrast[cores], 0.6))
+        unboxed = _unboxed_grains(contrast / max(typical, 0.01), surround, radius)
+        unboxed -= _unlike_grains(unboxed * (holes == 0), cv2.log(effect), cores)
+        holes |= cv2.dilate(unboxed, disc(0.4 * radius))
+    holes[surround] = 0
     off_limits = cv2.dilate(holes | ~lighting.lit_mask(size), disc(1))
     return Clutter(holes, _debris_boxes(contrast, max(VISIBLE * typical, 0.05), off_limits, radius) / scale)
 
 
-def _unboxed_grains(contrast: np.ndarray, radius: float) -> np.ndarray:
+def _unboxed_grains(contrast: np.ndarray, surround: np.ndarray, radius: float) -> np.ndarray:
     dense = cv2.morphologyEx((contrast > DENSE).astype(np.uint8), cv2.MORPH_CLOSE, disc(0.1 * radius))
-    # A colourless grain is only a ring.
-    thick = cv2.morphologyEx(
-        fill_outlines(dense, np.pi * (2 * radius) ** 2), cv2.MORPH_OPEN, disc(0.3 * radius)
+    # A colourless grain is only a ring, and one half under the surround is thick only together with it.
+    solid = cv2.morphologyEx(
+        fill_outlines(dense, np.pi * (2 * radius) ** 2), cv2.MORPH_OPEN, disc(0.12 * radius)
     )
+    thick = solid * cv2.morphologyEx(solid | surround, cv2.MORPH_OPEN, disc(0.3 * radius))
     _, blobs = cv2.connectedComponents(thick)
     core = cv2.blur(contrast, (2 * round(0.2 * radius) + 1,) * 2) > GRAIN_CORE
     return np.isin(blobs, blobs[core & (thick > 0)]).astype(np.uint8)
+
+
+def _unlike_grains(blobs: np.ndarray, density: np.ndarray, cores: np.ndarray) -> np.ndarray:
+    """The blobs that are both ragged and of another colour than the boxed grains. One alone is no proof."""
+    hue = density[cores].mean(axis=0)
+    unlike = np.zeros_like(blobs)
+    for outline in cv2.findContours(blobs, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        if outline_solidity(outline) < 0.9:
+            blob = cv2.drawContours(np.zeros_like(blobs), [outline], 0, (1,), cv2.FILLED) * blobs
+            own = np.array(cv2.mean(density, blob)[:3])
+            if own @ hue < 0.93 * np.linalg.norm(own) * np.linalg.norm(hue):
+                unlike |= blob
+    return unlike
 
 
 def _debris_boxes(

@@ -41,6 +41,12 @@ class CutFacts:
     def size_px(self) -> float:
         return math.sqrt(math.prod(self.extent))
 
+    @property
+    def box_margin(self) -> float:
+        """How far its box stands off the outline on each side, as a share of its size."""
+        x0, y0, x1, y1 = self.box_xyxy or (0, 0, *self.extent)
+        return (x1 - x0 + y1 - y0 - sum(self.extent)) / 4 / self.size_px
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -55,6 +61,8 @@ def cut_crop(pixels: np.ndarray, known_mask: np.ndarray | None = None) -> Cut:
     """Cut the grain out of a single-grain crop."""
     if known_mask is None and min(pixels.shape[:2]) > 10 * CROP_RIM_PX:
         pixels = pixels[CROP_RIM_PX:-CROP_RIM_PX, CROP_RIM_PX:-CROP_RIM_PX]
+    if known_mask is None:
+        pixels = _close_in(pixels)
     kept = fit(pixels, KEEP_PX)
     small = fit(kept, TRACE_PX, enlarge=True)
     if known_mask is None:
@@ -66,6 +74,19 @@ def cut_crop(pixels: np.ndarray, known_mask: np.ndarray | None = None) -> Cut:
         effect = _masked_effect(kept, resize_mask(known_mask, size_of(kept)))
     quality = judge(effect, outline, pixels.shape[1], hidden_share=0, dark_field=dark_field)
     return finish_cut(effect, outline.mask, dark_field, pixels.shape[1], quality)
+
+
+def _close_in(pixels: np.ndarray) -> np.ndarray:
+    """A grain that is small in its crop gets a tighter one, so that it is traced and kept in full detail."""
+    small = fit(pixels, TRACE_PX // 2, enlarge=True)
+    guess = guess_ellipse(grain_evidence(contrast_of(effect_of(small, *crop_lighting(small)))))
+    if guess is None or (reach := 1.5 * np.linalg.norm(guess.axes, axis=1) + 2).max() > 0.42 * max(
+        small.shape
+    ):
+        return pixels
+    window = (guess.centre + 0.5 + [-reach, reach]) * pixels.shape[1] / small.shape[1]
+    x0, y0, x1, y1 = np.maximum(window, 0).astype(int).ravel()
+    return pixels[y0 : y1 + 1, x0 : x1 + 1]
 
 
 def _masked_effect(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -80,14 +101,21 @@ def _masked_effect(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def _outline_crop(small: np.ndarray, colour: np.ndarray, dark_field: bool) -> tuple[Outline, np.ndarray]:
     """The outline and the illumination, each of which improves the estimate of the other."""
     evidence = grain_evidence(contrast_of(effect_of(small, colour, dark_field)))
-    guess = guess_ellipse(evidence) or Ellipse.in_box(np.array([0, 0, *size_of(small)]))
-    first = trace_outline(evidence, guess)
+    first = trace_outline(evidence, _main_ellipse(evidence))
     illumination = fit_illumination(small, cv2.dilate(first.mask, disc(4)) == 0, colour)
     if not first.mask.any():
         return first, illumination
     evidence = grain_evidence(contrast_of(effect_of(small, illumination, dark_field)))
-    outline = trace_outline(evidence, guess_ellipse(evidence) or Ellipse.of_mask(first.mask))
+    outline = trace_outline(evidence, _main_ellipse(evidence))
     return Outline(add_spines(outline.mask, evidence), outline.edge_share), illumination
+
+
+def _main_ellipse(evidence: np.ndarray) -> Ellipse:
+    """Crops are tight by now, so a small blob is only a piece of a faint wall that the border has cut up."""
+    guess = guess_ellipse(evidence)
+    if guess and np.pi * np.linalg.det(guess.axes) > 0.1 * evidence.size:
+        return guess
+    return Ellipse.in_box(np.array([0, 0, *size_of(evidence)]))
 
 
 def window_effect(photo: np.ndarray, lighting: Lighting, box: np.ndarray) -> tuple[np.ndarray, Window]:

@@ -9,7 +9,7 @@ from pollensynth.grains.optics import contrast_of, effect_of
 from pollensynth.grains.outline import grain_evidence
 from pollensynth.grains.quality import Quality
 from pollensynth.grains.shapes import disc, fill_outlines, fit
-from pollensynth.images import size_of
+from pollensynth.images import resize, size_of
 
 
 def cut_debris_crop(pixels: np.ndarray, known_mask: np.ndarray | None = None) -> Cut:
@@ -35,4 +35,9 @@ def _cut(effect: np.ndarray, mask: np.ndarray | None, dark_field: bool, source_w
         quality = Quality(0, "nothing found")
     else:
         quality = Quality(round(max(0, 1 - 2.5 * float(rim.mean())), 3), "cut off by the border")
+    # Smudges have no edge, so the cut must not give them one.
+    weight = cv2.GaussianBlur(
+        resize(mask.astype(np.float32), size_of(effect)), (0, 0), 0.05 * min(size_of(effect))
+    )
+    effect = 1 + (effect - 1) * np.minimum(1.5 * weight**2, 1)[..., None]
     return finish_cut(effect, mask, dark_field, source_width, quality)

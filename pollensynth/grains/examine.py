@@ -26,18 +26,18 @@ GRAINS_ACROSS = 25  # assumed of a photo that shows no grain
 @dataclass(frozen=True)
 class Job:
     image: SourceImage
-    wants_grains: bool
+    wants_cuts: bool
     wants_background: bool
     entry: Path
 
     @staticmethod
     def of(image: SourceImage, pasting: bool) -> "Job":
         pasting = pasting and image.split != "test"
-        grains, background = (pasting and role in image.roles for role in ("grains", "backgrounds"))
+        # Boxed grains are outlined whatever the roles, to learn how loosely they were boxed.
+        cuts = pasting and ("grains" in image.roles or bool(image.regions))
+        background = pasting and "backgrounds" in image.roles
         shapes = [(region.box_xyxy, region.segmentation, region.crowd) for region in image.regions]
-        return Job(
-            image, grains, background, entry_path(image.digest, image.kind, shapes, grains, background)
-        )
+        return Job(image, cuts, background, entry_path(image.digest, image.kind, shapes, cuts, background))
 
 
 def examine(job: Job) -> Findings:
@@ -49,8 +49,8 @@ def examine(job: Job) -> Findings:
         return Findings(unreadable=error.reason)
     if image.kind in ("crop", "debris"):
         cut = cut_crop if image.kind == "crop" else cut_debris_crop
-        return write_entry(job.entry, [cut(pixels, read_mask(image.path))] if job.wants_grains else [])
-    if not (job.wants_grains or job.wants_background):
+        return write_entry(job.entry, [cut(pixels, read_mask(image.path))] if job.wants_cuts else [])
+    if not (job.wants_cuts or job.wants_background):
         return write_entry(job.entry, [])
     return _examine_field(pixels, job) if image.kind == "field" else _examine_photo(pixels, job)
 
@@ -64,7 +64,7 @@ def _examine_photo(pixels: np.ndarray, job: Job) -> Findings:
     lighting = boxed_lighting(pixels, boxes, grain_px)
     cuts = [
         cut_box(pixels, lighting, boxes, index, decode_segmentation(region.segmentation, size_of(pixels)))
-        for index, region in enumerate(job.image.grains if job.wants_grains else ())
+        for index, region in enumerate(job.image.grains)
     ]
     if not job.wants_background:
         return write_entry(job.entry, cuts)

@@ -24,7 +24,6 @@ class Cutout:
     origin: str
     label: str | None  # None for debris that takes no label
     facts: CutFacts
-    box_margin: float | None  # how far an annotator's box stood off the outline, as a share of the size
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Harvest:
     rejected: list[Cutout] = field(default_factory=list)
     debris: list[Cutout] = field(default_factory=list)  # unlabelled
     backdrops: list[Backdrop] = field(default_factory=list)
+    box_margins: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # by class
     skipped: list[Skipped] = field(default_factory=list)
 
 
@@ -58,6 +58,9 @@ def harvest(images: list[SourceImage], recipe: Recipe, workers: int | None = Non
     for job in jobs:
         _add(result, job, known[job.entry])
     _select(result, recipe, {image.source for image in images if image.kind == "field"})
+    if any(source.label for source in recipe.sources):
+        # Where debris has a class, unlabelled pieces would teach the opposite.
+        result.debris = []
     return result
 
 
@@ -70,24 +73,18 @@ def _add(result: Harvest, job: Job, findings: Findings) -> None:
     if findings.ground:
         result.backdrops.append(Backdrop(image, findings.ground, str(job.entry)))
     labels: list[str | None] = [grain.label for grain in image.grains]
-    labels = labels or [image.label] * len(findings.cuts)
-    for index, (facts, label) in enumerate(
-        zip(findings.cuts if job.wants_grains else (), labels, strict=False)
-    ):
-        cutout = _cutout(job, index, facts, label)
-        (
-            result.rejected if not facts.quality.accepted else result.cutouts if label else result.debris
-        ).append(cutout)
-    for index, facts in enumerate(findings.debris, len(findings.cuts)):
-        if facts.quality.accepted:
-            result.debris.append(_cutout(job, index, facts, None))
-
-
-def _cutout(job: Job, index: int, facts: CutFacts, label: str | None) -> Cutout:
-    image, box, margin = job.image, facts.box_xyxy, None
-    if box and image.kind == "photo" and facts.size_px:
-        margin = (box[2] - box[0] + box[3] - box[1] - sum(facts.extent)) / 4 / facts.size_px
-    return Cutout(StoredCut(str(job.entry), index), image.source, image.origin, label, facts, margin)
+    labels = (labels or [image.label] * len(findings.cuts))[: len(findings.cuts)] + [None] * len(
+        findings.debris
+    )
+    for index, (facts, label) in enumerate(zip(findings.cuts + findings.debris, labels, strict=True)):
+        cutout = Cutout(StoredCut(str(job.entry), index), image.source, image.origin, label, facts)
+        if label and image.regions and facts.quality.accepted:
+            result.box_margins[label].append(facts.box_margin)
+        if index >= len(findings.cuts):
+            result.debris += [cutout] * facts.quality.accepted
+        elif "grains" in image.roles:
+            accepted = result.cutouts if label else result.debris
+            (accepted if facts.quality.accepted else result.rejected).append(cutout)
 
 
 def _select(result: Harvest, recipe: Recipe, field_sources: set[str]) -> None:

@@ -88,11 +88,24 @@ def photo_lighting(pixels: np.ndarray, covered: np.ndarray, grain_px: float) -> 
     `covered` is a mask, of any size, of where the grains are.
     """
     coarse = resize(pixels, scaled_size(size_of(pixels), min(1, COARSE_GRAIN_PX / grain_px)))
-    filled = fill_holes(coarse.astype(np.float32), resize_mask(covered, size_of(coarse)) == 0)
-    # A median removes dirt and unboxed grains, yet follows the edge of the field of view.
-    return lighting_from(
-        cv2.medianBlur(cv2.convertScaleAbs(filled), 3 * COARSE_GRAIN_PX + 1).astype(np.float32)
+    surround = black_surround(coarse, COARSE_GRAIN_PX)
+    known = (resize_mask(covered, size_of(coarse)) == 0) & ~surround
+    filled = np.where(
+        surround[..., None], coarse, cv2.convertScaleAbs(fill_holes(coarse.astype(np.float32), known))
     )
+    # A median removes dirt and unboxed grains, yet follows the edge of the field of view.
+    colour = np.where(surround[..., None], coarse, cv2.medianBlur(filled, 3 * COARSE_GRAIN_PX + 1))
+    return lighting_from(colour.astype(np.float32))
+
+
+def black_surround(pixels: np.ndarray, grain_px: float) -> np.ndarray:
+    """Where a bright-field photo is black, out to its border and over more than a grain."""
+    brightness = pixels.max(axis=2)
+    level = np.quantile(brightness[::2, ::2], 0.9)
+    black = (brightness < 0.2 * level) & (level >= DARK_FIELD_LEVEL)
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(black.astype(np.uint8))
+    outer = np.unique(np.concatenate([parts[0], parts[-1], parts[:, 0], parts[:, -1]]))
+    return black & np.isin(parts, outer[stats[outer, cv2.CC_STAT_AREA] > (2 * grain_px) ** 2])
 
 
 def lighting_from(colour: np.ndarray) -> Lighting:

@@ -76,11 +76,10 @@ def trace_outline(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None
 
 def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Outline:
     points = (guess.centre + RADII[:, None] * (_DIRECTIONS @ guess.axes)[:, None]).astype(np.float32)
-    polar = cv2.remap(evidence, points, np.empty(0), cv2.INTER_LINEAR)
-    weight = (
-        np.ones_like(polar)
-        if trust is None
-        else cv2.remap(trust, points, np.empty(0), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    # Past the border nothing is known. Were it taken for bare slide, the border would pass for an edge.
+    polar = cv2.remap(evidence, points, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    weight = cv2.remap(
+        np.ones_like(evidence) if trust is None else trust, points, np.empty(0), cv2.INTER_LINEAR
     )
     inside = cv2.blur(polar, (3, 1), anchor=(2, 0))
     step = inside - cv2.blur(polar, (3, 1), anchor=(0, 0))
@@ -89,7 +88,9 @@ def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Ou
     path = _best_closed_path(step + 0.09 * enclosed - 0.15 * (RADII - 1) ** 2)
     along = np.arange(ANGLES), path
     radii = cv2.GaussianBlur(np.tile(RADII[path], 3)[None], (3, 1), 0)[0, ANGLES:-ANGLES]
-    polygon = guess.centre + radii[:, None] * (_DIRECTIONS @ guess.axes)
+    rays = _DIRECTIONS @ guess.axes
+    # Filling a polygon adds half a pixel all round.
+    polygon = guess.centre + (radii - 0.5 / np.linalg.norm(rays, axis=1))[:, None] * rays
     mask = cv2.fillPoly(
         np.zeros(evidence.shape, np.uint8), [np.round(polygon * 16).astype(np.int32)], (1,), shift=4
     )

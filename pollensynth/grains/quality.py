@@ -39,7 +39,7 @@ def judge(
         "too small": _rate(np.sqrt(short * long) * source_width / outline.mask.shape[1], limit=10, ideal=30),
         "too faint": _rate(np.quantile(contrast_of(effect)[inside], 0.9), limit=0.03, ideal=0.1),
         "no clear edge": _rate(outline.edge_share, limit=0.45, ideal=1),
-        "cut off by the border": _rate(on_border, limit=0.5, ideal=0),
+        "cut off by the border": _rate(on_border, limit=0.45, ideal=0),
         "a sliver": _rate(short / max(long, 1), limit=0.2, ideal=0.4),
         "a ragged outline": _rate(outline_solidity(contour), limit=0.75, ideal=0.92),
         "hemmed in by its neighbours": _rate(hidden_share, limit=0.35, ideal=0),

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from torchvision.ops import batched_nms, nms
@@ -12,7 +13,7 @@ from pollensynth.images import size_of
 from pollensynth.models.device import autocast
 from pollensynth.models.head import decode_boxes
 from pollensynth.models.run import Run
-from pollensynth.tiling import Window, tile_windows
+from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
 
 MIN_SCORE = 0.01
 SAME_GRAIN_IOU = 0.55
@@ -60,7 +61,9 @@ class Detector:
         """The grains in each image. Images must be at the network's scale already."""
         waiting: list[tuple[np.ndarray, list[Window]]] = []
         for pixels in images:
-            waiting.append((pixels, tile_windows(size_of(pixels), self.tile, self.overlap)))
+            windows = tile_windows(size_of(pixels), self.tile, self.overlap)
+            lit = [(x0, y0, x1, y1) for x0, y0, x1, y1 in windows if not is_black(pixels[y0:y1, x0:x1])]
+            waiting.append((pixels, lit or windows[:1]))
             if sum(len(windows) for _, windows in waiting) >= self.batch:
                 yield from self._detect_together(waiting)
                 waiting = []
@@ -80,7 +83,7 @@ class Detector:
             for slot, tile in zip(batch, chunk, strict=True):
                 slot[: tile.shape[0], : tile.shape[1]] = tile
             found, owners = self._forward(batch)
-            yield from (found[owners == index] for index in range(len(chunk)))
+            yield from (_in_the_light(found[owners == index], tile) for index, tile in enumerate(chunk))
 
     @torch.inference_mode()
     def _forward(self, batch: np.ndarray) -> tuple[Detections, np.ndarray]:
@@ -91,6 +94,15 @@ class Detector:
         boxes = decode_boxes(sides[tile, cell], centres[cell], strides[cell])
         kept = batched_nms(boxes, scores.amax(dim=1), tile, SAME_GRAIN_IOU)
         return Detections(boxes[kept].cpu().numpy(), scores[kept].cpu().numpy()), tile[kept].cpu().numpy()
+
+
+def _in_the_light(found: Detections, tile: np.ndarray) -> Detections:
+    """Without the boxes that are nine tenths black."""
+    x0, y0, x1, y1 = np.clip(found.boxes, 0, size_of(tile) * 2).astype(int).T
+    lit = cv2.integral((tile > BLACK_LEVEL).view(np.uint8))
+    return found[
+        (lit[y1, x1] - lit[y0, x1] - lit[y1, x0] + lit[y0, x0]).mean(axis=1) > 0.1 * (x1 - x0) * (y1 - y0)
+    ]
 
 
 def merge_tiles(

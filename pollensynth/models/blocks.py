@@ -1,10 +1,12 @@
 """Convolutional and attention blocks of the YOLO family, as HieraEdgeNet uses them."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Unit = Callable[[int], nn.Module]  # makes a block that keeps the given number of channels
@@ -88,7 +90,10 @@ class AttentionBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).chunk(3, 1)
-        attended = F.scaled_dot_product_attention(self._heads(query), self._heads(key), self._heads(value))
+        heads = self._heads(query), self._heads(key), self._heads(value)
+        # The fused kernel's backward pass is several times slower on a CPU at these sizes.
+        with sdpa_kernel(SDPBackend.MATH) if self.training and x.is_cpu else nullcontext():
+            attended = F.scaled_dot_product_attention(*heads)
         attended = attended.transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
         x = x + self.project(attended + self.position(value))
         return x + self.mlp(x)

@@ -38,7 +38,8 @@ class SourceReader:
         listing = list_parts(self._root, self._entry.parts, self._spec.label_pattern)
         for skipped in listing.skipped:
             self._skip(Path(skipped.origin), skipped.reason)
-        listed = self._sample(labeller.label(listing.images), seed)
+        listed = [replace(item, label=self._spec.label or item.label) for item in listing.images]
+        listed = self._sample(labeller.label(listed), seed)
         paths = [item.path for item in listed]
         workers = workers if len(paths) > _FILES_WORTH_WORKERS else 1
         images = []

@@ -31,12 +31,13 @@ class Layout:
         centre = None
         if len(self.centres) and self.rng.random() < clustering:
             centre = self._join_cluster(radii, spacing)
-        if centre is None:
-            self.cluster_start = len(self.centres)
+        alone = centre is None
+        if alone:
             centre = self._anywhere(radii, spacing, CANDIDATES // 3)
         if centre is None:
             centre = self._anywhere(radii, OVERLAPPING[0], 20 * CANDIDATES)
         if centre is not None:
+            self.cluster_start = len(self.centres) if alone else self.cluster_start
             self.centres, self.radii = np.vstack([self.centres, centre]), np.vstack([self.radii, radii])
         return centre
 
@@ -63,7 +64,7 @@ class Layout:
         """The spots that are in the frame, in the light, and no nearer than `spacing` to any grain."""
         spots = spots[((spots >= 0) & (spots <= self.side - 1)).all(axis=1)]
         x, y = (spots // CLEARANCE_STEP).astype(int).T
-        spots = spots[self.clearance[y, x] >= min(radii.max(), self.side / 2)]
+        spots = spots[self.clearance[y, x] >= min(radii.max() + CLEARANCE_STEP, self.side / 2)]
         dx, dy = spots[:, :1] - self.centres[:, 0], spots[:, 1:] - self.centres[:, 1]
         bearings = np.round(np.arctan2(dy, dx) * BEARINGS / (2 * np.pi)).astype(int)
         touching = self.radii[np.arange(len(self.radii)), bearings] + radii[bearings - _HALF_TURN]

@@ -76,10 +76,10 @@ def _pools(found: Harvest, assignment: Assignment, scale: Scale, spec: Synthesis
             "There is nothing to paste the grains on. Add a source with `format: backgrounds` (a folder of "
             "photos with no pollen), or one of photos with boxes, such as `use: cretan`."
         )
-    margins = _box_margins(found.cutouts) if spec.box_margin is None else {}
+    margins = _box_margins(found.box_margins, spec.box_margin)
     for cutout in found.cutouts + found.debris:
         if pool := pools.get((assignment.splits.get(cutout.origin), cutout.facts.dark_field)):
-            group, margin = assignment.groups[cutout.origin], margins.get(cutout.label, spec.box_margin or 0)
+            group, margin = assignment.groups[cutout.origin], margins[cutout.label]
             pool.pastes[cutout.label].append(Paste(cutout, group, scale.size_range(cutout), margin))
     if usable := [pools[key] for key in sorted(pools) if any(pools[key].pastes)]:
         return usable
@@ -89,14 +89,16 @@ def _pools(found: Harvest, assignment: Assignment, scale: Scale, spec: Synthesis
     )
 
 
-def _box_margins(cutouts: list[Cutout]) -> dict[str | None, float]:
-    """How loosely each class is boxed in the photos. Its pasted grains are boxed alike."""
-    margins = defaultdict(list)
-    for cutout in cutouts:
-        if cutout.box_margin is not None:
-            margins[cutout.label].append(cutout.box_margin)
-    medians = {label: float(np.median(values)) for label, values in margins.items()}
-    return {label: margin for label, margin in medians.items() if margin >= MIN_BOX_MARGIN}
+def _box_margins(measured: dict[str, list[float]], fixed: float | None) -> dict[str | None, float]:
+    """Pasted grains are boxed as loosely as their class is in the photos, or else as the median class is."""
+    if fixed is not None:
+        return defaultdict(lambda: fixed)
+    medians = {label: float(np.median(values)) for label, values in measured.items()}
+    margins: dict[str | None, float] = {
+        label: each * (each >= MIN_BOX_MARGIN) for label, each in medians.items()
+    }
+    usual = float(np.median(list(margins.values()) or [0]))
+    return defaultdict(lambda: usual, margins)
 
 
 def _counts_by_pool(

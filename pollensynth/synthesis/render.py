@@ -16,6 +16,8 @@ from pollensynth.synthesis.plates import Plate
 from pollensynth.synthesis.sprites import Pose, load_sprite
 
 SIZE_JITTER = 0.08
+MAX_STRETCH = 0.08
+MAX_DEBRIS_DENSITY = 4  # times its own
 DEBRIS_CLUSTERING = 0.3
 STAIN_SPREAD = 0.15  # log standard deviation of the optical density, between scenes and again within one
 DEFOCUS_SHARE = 0.3
@@ -42,7 +44,9 @@ def render_scene(
         centre = layout.place(sprite.radii_at(pose), clustering if paste.cutout.label else DEBRIS_CLUSTERING)
         if centre is not None:
             patch, x, y = sprite.draw(pose, centre)
-            effect = _vary(patch, pose.size_px, stain, rng)
+            effect = (
+                _vary(patch, pose.size_px, stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
+            )
             _shine_through(window.pixels, effect, x, y, plan.backdrop.ground.dark_field)
             instances += _label(paste, patch[..., 3], x, y, side)
     return _photograph(window.pixels, rng), instances
@@ -51,7 +55,13 @@ def render_scene(
 def _random_pose(size_range: tuple[float, float], place: float, rng: np.random.Generator) -> Pose:
     smallest, largest = size_range
     size_px = smallest * (largest / smallest) ** place * math.exp(rng.uniform(-SIZE_JITTER, SIZE_JITTER))
-    return Pose(size_px, rng.uniform(0, 2 * math.pi), rng.random() < 0.5)
+    stretch = math.exp(rng.uniform(0, MAX_STRETCH))
+    first, second = (_rotation(angle) for angle in rng.uniform(0, 2 * math.pi, 2))
+    return Pose(size_px, first @ np.diag([stretch, (1 if rng.random() < 0.5 else -1) / stretch]) @ second)
+
+
+def _rotation(angle: float) -> np.ndarray:
+    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
 
 
 def _vary(patch: np.ndarray, size_px: float, stain: float, rng: np.random.Generator) -> np.ndarray:
@@ -61,6 +71,16 @@ def _vary(patch: np.ndarray, size_px: float, stain: float, rng: np.random.Genera
     if rng.random() < DEFOCUS_SHARE:
         return cv2.GaussianBlur(effect, (0, 0), size_px * MAX_DEFOCUS * rng.uniform(0.2, 1))
     return effect
+
+
+def _vary_debris(patch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A few pieces must stand for all the dirt of other slides, so they take any density and tint."""
+    density = np.log(np.maximum(patch[..., :3], 1) / np.float32(UNITY))
+    if rng.random() < 0.5:
+        density = density.mean(axis=2, keepdims=True) * np.sort(rng.lognormal(0, 0.3, 3))
+    # Only shadows deepen: a highlight would turn into a lamp.
+    density = np.where(density < 0, density * MAX_DEBRIS_DENSITY ** rng.random(), density)
+    return cv2.convertScaleAbs(np.exp(density), alpha=UNITY)
 
 
 def _inside(patch: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, int, int]:

@@ -37,6 +37,7 @@ def choose_scale(found: Harvest, spec: SynthesisSpec) -> Scale:
     sizes, photographed = _grain_sizes(found)
     used = {cutout.source for cutout in found.cutouts}
     used |= {image.source for image in found.readable if image.joins_set and image.grains}
+    used = used - {image.source for image in found.readable if image.kind == "debris"} or used
     if spec.um_per_px and (unknown := sorted(used - calibration.keys())):
         raise UserError(
             f"synthesis.um_per_px needs the scale of every source, and '{unknown[0]}' has none. "

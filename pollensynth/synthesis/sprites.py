@@ -15,13 +15,13 @@ RIM, FADED = 0.025, 0.09
 BEARINGS = 48
 _NOTHING = (UNITY, UNITY, UNITY, 0)
 _TURN = np.linspace(0, 2 * np.pi, BEARINGS, endpoint=False)
+_UNIT_CIRCLE = np.array([np.cos(_TURN), np.sin(_TURN)])
 
 
 @dataclass(frozen=True)
 class Pose:
     size_px: float
-    angle: float  # radians, from x towards y
-    mirrored: bool
+    turn: np.ndarray  # a 2×2 map that keeps areas: a rotation, perhaps a mirror, and a slight stretch
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,16 @@ class Sprite:
     radii: np.ndarray  # from the centre to the outline at each of BEARINGS, in grain sizes
 
     def radii_at(self, pose: Pose) -> np.ndarray:
-        bearings = (_TURN - pose.angle) * (-1 if pose.mirrored else 1)
-        return self.radii[np.round(bearings / _TURN[1]).astype(int) % BEARINGS] * pose.size_px
+        x, y = pose.turn @ (self.radii * _UNIT_CIRCLE) * pose.size_px
+        return np.interp(_TURN, np.arctan2(y, x), np.hypot(x, y), period=2 * np.pi)
 
     def draw(self, pose: Pose, centre: np.ndarray) -> tuple[np.ndarray, int, int]:
         """A patch of the scene that holds the grain, and the x and y of its top left corner."""
         halvings = int(np.clip(2 * math.log2(self.size_px / pose.size_px), 0, len(self.levels) - 1))
         level = self.levels[halvings]
         zoom = pose.size_px / self.size_px * np.divide(size_of(self.levels[0]), size_of(level))
-        cos, sin = math.cos(pose.angle), math.sin(pose.angle)
-        linear = np.array([[cos, -sin], [sin, cos]]) * zoom * (1, -1 if pose.mirrored else 1)
-        reach = math.ceil((self.radii.max() + FADED) * pose.size_px) + 3
+        linear = pose.turn * zoom
+        reach = math.ceil((self.radii.max() + FADED) * pose.size_px * np.linalg.norm(pose.turn, 2)) + 3
         corner = centre.astype(int) - reach
         shift = centre - corner - linear @ ((np.array(size_of(level)) - 1) / 2)
         transform = np.column_stack([linear, shift])
@@ -59,11 +58,11 @@ def load_sprite(stored: StoredCut, largest_px: float) -> Sprite:
     scale = min(1, 1.3 * largest_px / size_px)
     size = scaled_size(size_of(mask), scale)
     size_px *= scale
-    image = _centred(_faded(resize(effect, size), resize(mask * np.uint8(255), size), size_px), size_px)
+    image = centred(_faded(resize(effect, size), resize(mask * np.uint8(255), size), size_px), size_px)
     levels = [image]
     while min(levels[-1].shape[:2]) > 24 and len(levels) < 6:
         levels.append(resize(image, scaled_size(size_of(image), 0.5 ** (len(levels) / 2))))
-    return Sprite(levels, size_px, _radii(image[..., 3]) / size_px)
+    return Sprite(levels, size_px, outline_radii(image[..., 3]) / size_px)
 
 
 def _faded(effect: np.ndarray, coverage: np.ndarray, size_px: float) -> np.ndarray:
@@ -77,7 +76,7 @@ def _faded(effect: np.ndarray, coverage: np.ndarray, size_px: float) -> np.ndarr
     return np.dstack([cv2.convertScaleAbs(faded), coverage])
 
 
-def _centred(image: np.ndarray, size_px: float) -> np.ndarray:
+def centred(image: np.ndarray, size_px: float) -> np.ndarray:
     """Cropped or padded so that the middle of the image is the grain's centre of area."""
     mask = (image[..., 3] > 127).astype(np.uint8)
     moments = cv2.moments(mask, binaryImage=True)
@@ -90,7 +89,7 @@ def _centred(image: np.ndarray, size_px: float) -> np.ndarray:
     )
 
 
-def _radii(coverage: np.ndarray) -> np.ndarray:
+def outline_radii(coverage: np.ndarray) -> np.ndarray:
     contours = cv2.findContours((coverage > 127).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[
         0
     ]

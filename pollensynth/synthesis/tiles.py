@@ -14,9 +14,7 @@ from pollensynth.sources.source import SourceImage
 from pollensynth.splitting.assign import Assignment
 from pollensynth.synthesis.picture import Instance, Picture
 from pollensynth.synthesis.scale import Scale
-from pollensynth.tiling import Window, tile_windows
-
-BLANK_LEVEL = 16  # a tile with no box and no part brighter than this is the black surround
+from pollensynth.tiling import Window, is_black, tile_windows
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def _write_photo(photo: TiledPhoto, folder: Path) -> list[Picture]:
     pictures = []
     for (x0, y0, x1, y1), picture in photo.tiles:
         tile = pixels[y0:y1, x0:x1]
-        if picture.instances or len(photo.tiles) == 1 or np.quantile(tile[::4, ::4], 0.99) > BLANK_LEVEL:
+        if picture.instances or len(photo.tiles) == 1 or not is_black(tile):
             (folder / picture.split / picture.file_name).write_bytes(encode_jpeg(tile))
             pictures.append(picture)
     return pictures

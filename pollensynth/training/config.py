@@ -27,7 +27,7 @@ class TrainConfig(Settings):
     learning_rate: PositiveFloat = 0.002
     weight_decay: NonNegativeFloat = 0.05
     class_loss: Literal["focal", "bce"] = "focal"
-    class_gain: PositiveFloat = 0.5
+    class_gain: PositiveFloat = 4
     balance: float = Field(0.5, ge=0, le=1)  # 0 draws grains as the set has them; 1 draws all classes alike
     augment: Augmentation = Augmentation()
 

@@ -58,8 +58,8 @@ def train(
     say(
         f"Training HieraEdgeNet on {dataset.root} ({len(examples.class_names)} classes, "
         f"{len(examples.items):,} images) into {folder}\n"
-        f"{chosen}, {'bfloat16' if has_fast_bfloat16(chosen) else 'float32'}; batches of {config.batch} windows "
-        f"of {config.size} px; grains of about {grain_px:.0f} px; "
+        f"{chosen}, {'bfloat16' if has_fast_bfloat16(chosen) else 'float32'}; batches of {config.batch} "
+        f"windows of {config.size} px; grains of about {grain_px:.0f} px; "
         + (f"{minutes:g} minutes" if minutes else f"{schedule.steps:,} steps")
     )
     torch.manual_seed(seed)

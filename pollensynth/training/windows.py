@@ -18,7 +18,9 @@ from pollensynth.training.config import TrainConfig
 from pollensynth.training.examples import CROWD, Example, Examples
 
 ANYWHERE_SHARE = 0.15  # of views are not aimed at a grain, so that bare slide and dirt are seen too
-OVERHANG_SHARE = 0.1  # may pass the image's edge, as a padded tile does
+# The Omni-Kernel scales by a window's mean, so a kind of window never seen gives wild boxes. This share
+# hangs far over the image's edge, and is mostly black like the tiles around a field of view.
+OVERHANG_SHARE = 0.06
 PADDING = -2  # the class of the rows that fill a batch's box table
 
 
@@ -79,9 +81,12 @@ class Windows(Dataset[Batch]):
         turn = np.eye(2)[rng.permutation(2)] * rng.choice([-zoom, zoom], 2)
         reach = np.abs(turn).T @ (width, height) / (2 * zoom**2)
         centre = target + reach * rng.uniform(-0.7, 0.7, 2)
-        if rng.random() > OVERHANG_SHARE:
-            reach = np.minimum(reach, np.divide(example.size, 2))
-            centre = np.clip(centre, reach, example.size - reach)
+        size = np.array(example.size)
+        if rng.random() < OVERHANG_SHARE:
+            centre = np.clip(rng.uniform(-size, 2 * size), 0, size) + reach * rng.uniform(-1, 1, 2)
+        else:
+            reach = np.minimum(reach, size / 2)
+            centre = np.clip(centre, reach, size - reach)
         view = warp(self.examples.pixels(example), example, turn, centre, (width, height))
         return view._replace(pixels=augment_pixels(view.pixels, self.config.augment, rng))
 

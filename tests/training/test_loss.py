@@ -53,8 +53,8 @@ def test_assignment_equals_plain_loops():
 
 def test_dfl_is_the_weighted_cross_entropy_of_two_bins():
     logits = torch.randn(1, 4, BINS)
-    low, high = (F.cross_entropy(logits[0], torch.full((4,), index)) for index in (2, 3))
-    assert distribution_focal_loss(logits, torch.full((1, 4), 2.3)) == pytest.approx(
+    low, high = (F.cross_entropy(logits[0], torch.full((4,), index)).item() for index in (2, 3))
+    assert distribution_focal_loss(logits, torch.full((1, 4), 2.3)).item() == pytest.approx(
         0.7 * low + 0.3 * high, rel=1e-5
     )
 
