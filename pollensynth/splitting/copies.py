@@ -11,9 +11,9 @@ from pollensynth.splitting.neighbours import NeighbourIndex
 from pollensynth.splitting.texture import blurred, texture_agreement
 
 NEIGHBOURS = 12  # more than the 8 turns of one picture, which share a signature
-MAX_SIGNATURE_GAP = 0.06
+MAX_SIGNATURE_GAP = 0.1
 # No thumbnail pixel may differ by more than some grey levels plus a share of the contrast around it.
-NOISE_LEVELS, EDGE_SHARE = 4, 0.25
+NOISE_LEVELS, EDGE_SHARE = 5, 0.25
 BLANK_RANGE = 12  # grey levels
 MIN_NOISE_AGREEMENT = 0.15
 LIT_LEVELS = (16, 250)  # outside these, a photo has no noise to compare
@@ -45,7 +45,7 @@ def is_blank(subject: Subject) -> bool:
 
 
 def is_copy(first: Subject, second: Subject) -> bool:
-    ours, theirs = (blurred(subject.load()["thumbnail"], 0.8) for subject in (first, second))
+    ours, theirs = (blurred(subject.load()["thumbnail"], 1.2) for subject in (first, second))
     ours, theirs = ours - ours.mean(), theirs - theirs.mean()
     turn = max(range(8), key=lambda turn: (_turned(ours, turn) * theirs).sum())
     ours = _turned(ours, turn) * np.clip(theirs.std() / (ours.std() + 1e-6), 0.7, 1.4)

@@ -18,6 +18,7 @@ Likeness = Literal["identical", "copy", "re-shot"]
 Pair = tuple[int, int, Likeness]
 
 _INDEXED_KEYPOINTS = {("crop",): 64, ("boxes", "field"): 400}  # crops meet crops, and photos meet photos
+_MATCHING_CODE = ("duplicates", "copies", "reshots", "keypoint_index", "neighbours", "texture")
 _PAIRS = TypeAdapter(list[Pair])
 
 
@@ -34,7 +35,8 @@ def compare(subjects: Sequence[Subject], workers: int | None = None) -> Comparis
     for position, subject in enumerate(subjects):
         if first.setdefault(subject.digest, position) != position:
             pairs.append((first[subject.digest], position, "identical"))
-    distinct = sorted({subject.entry: subject for subject in subjects}.values(), key=lambda each: each.digest)
+    by_content = {(subject.digest, subject.entry, subject.bare): subject for subject in subjects}
+    distinct = [by_content[key] for key in sorted(by_content)]
     missing = [subject for subject in distinct if not subject.is_cached()]
     reasons = zip(missing, parallel_map(extract, missing, workers, "Fingerprinting"), strict=True)
     unreadable = {subject.digest: reason for subject, reason in reasons if reason}
@@ -46,7 +48,7 @@ def compare(subjects: Sequence[Subject], workers: int | None = None) -> Comparis
 
 
 def _remembered_pairs(subjects: list[Subject], workers: int | None) -> list[Pair]:
-    code = map(file_digest, sorted(Path(__file__).parent.glob("*.py")))
+    code = (file_digest(Path(__file__).with_stem(module)) for module in _MATCHING_CODE)
     key = text_digest(*code, *((subject.entry.name, subject.bare) for subject in subjects))
     memo = cache_dir() / "duplicates" / f"{key}.json"
     try:
