@@ -72,7 +72,7 @@ def build(
         notes = label_clashes(plan.collection.images, plan.duplicates) + _crowding(plan.scenes, scenes)
         manifest = describe_build(recipe, plan.collection, plan.found, plan.scale, pictures, skipped, notes)
         manifest["duplicates"] = [asdict(duplicate) for duplicate in plan.duplicates]
-        grains = count_grains(plan.found.readable, plan.scenes, pictures)
+        grains = count_grains(plan.collection.images, plan.scenes, pictures, plan.duplicates)
         for name, row in manifest["classes"].items():
             row["grains"] = grains[name]
         (root / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))

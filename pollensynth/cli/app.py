@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pollensynth.cli import build, init, model, sources, train
+from pollensynth.cli import build, dataset, init, model, sources, train
 from pollensynth.errors import UserError
 
 app = typer.Typer(
@@ -18,6 +18,9 @@ app.command()(init.init)
 app.command()(build.build)
 app.command()(sources.download)
 app.command()(sources.sources)
+app.command()(dataset.preview)
+app.command()(dataset.browse)
+app.command()(dataset.export)
 app.command()(train.train)
 app.command()(train.val)
 app.add_typer(model.app, name="model")

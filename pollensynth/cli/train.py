@@ -44,13 +44,17 @@ def val(
     um_per_px: Annotated[float | None, Option(min=1e-3, help="The photos' scale.")] = None,
     grain_px: Annotated[float | None, Option(min=4, help="Or the typical grain's width in them.")] = None,
     agnostic: Annotated[bool, Option("--agnostic", help="Ignore the classes.")] = False,
+    predictions: Annotated[Path | None, Option(help="Also write the detections, as COCO results.")] = None,
     as_json: AsJson = False,
     device: Device = None,
 ) -> None:
     """Score a run by COCO's mean average precision."""
+    from pollensynth.evaluation.predictions import write_predictions
     from pollensynth.evaluation.validate import validate
 
     result = validate(run, data, um_per_px, grain_px, agnostic, device)
+    if predictions:
+        write_predictions(result, predictions)
     parts = {"real": result.real, "synthetic": result.synthetic}
     if as_json:
         scale = {"factor": result.scale_factor, "from": result.scale_from}

@@ -1,17 +1,25 @@
 """How many separate grains stand behind a class's instances."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from scipy.cluster.hierarchy import DisjointSet
 
 from pollensynth.sources.source import SourceImage
+from pollensynth.splitting.groups import Duplicate
 from pollensynth.synthesis.picture import Picture
 from pollensynth.synthesis.plan import ScenePlan
 
 Grain = tuple[str, str, int]  # its label, its origin, and its place among the grains of that file
 
 
-def count_grains(images: list[SourceImage], plans: list[ScenePlan], pictures: list[Picture]) -> Counter[str]:
-    """By class. A grain counts once, in however many tiles and scenes it appears."""
+def count_grains(
+    images: list[SourceImage],
+    plans: list[ScenePlan],
+    pictures: list[Picture],
+    duplicates: Sequence[Duplicate],
+) -> Counter[str]:
+    """By class. A grain counts once, in however many tiles, scenes and copies of a file it appears."""
     shown = {picture.origin for picture in pictures if not picture.synthetic}
     grains = {
         (region.label, image.origin, index)
@@ -21,7 +29,19 @@ def count_grains(images: list[SourceImage], plans: list[ScenePlan], pictures: li
     }
     for plan, scene in zip(plans, (picture for picture in pictures if picture.synthetic), strict=True):
         grains.update(_pasted(plan, scene))
-    return Counter(label for label, _, _ in grains)
+    files = _same_grains(images, duplicates)
+    distinct = {(label, files[origin], index) for label, origin, index in grains}
+    return Counter(label for label, _, _ in distinct)
+
+
+def _same_grains(images: list[SourceImage], duplicates: Sequence[Duplicate]) -> DisjointSet:
+    """Copies hold the same grains, and so do re-shot crops. Re-shot photos may share only a few."""
+    files = DisjointSet(image.origin for image in images)
+    crops = {image.origin for image in images if image.kind == "crop"}
+    for duplicate in duplicates:
+        if duplicate.kind != "re-shot" or crops.issuperset(duplicate.origins):
+            files.merge(*duplicate.origins)
+    return files
 
 
 def _pasted(plan: ScenePlan, scene: Picture) -> Iterator[Grain]:

@@ -1,7 +1,7 @@
 """Building beside the destination, and putting the result in place only when it is whole."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,58 +12,70 @@ from pollensynth.errors import UserError
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
+# The files in a folder that an earlier run of the same command wrote.
+Replaceable = Callable[[Path], set[Path]]
+
+
+def _built_files(root: Path) -> set[Path]:
+    return own_files(root) if is_dataset(root) else set()
+
 
 @contextmanager
-def staged(destination: Path) -> Iterator[Path]:
-    """An empty folder that replaces `destination` when the block ends without an error."""
+def staged(
+    destination: Path, replaceable: Replaceable = _built_files, what: str = "a dataset that pollensynth built"
+) -> Iterator[Path]:
+    """An empty folder that replaces `destination` when the block ends without an error.
+
+    `destination` must be new, empty or `what`: a folder with `replaceable` files.
+    """
     destination = destination.resolve()
     workshop = destination.with_name(f".{destination.name}.pollensynth")
     new, old = workshop / "new", workshop / "old"
-    _refuse_foreign(destination)
+    _refuse_foreign(destination, replaceable, what)
     workshop.mkdir(parents=True, exist_ok=True)
     lock = FileLock(workshop / "lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:
-        raise UserError(f"{destination}: another build is writing here. Wait for it, or use --out.") from None
+        raise UserError(
+            f"{destination}: another command is writing here. Wait for it, or use --out."
+        ) from None
     try:
-        _settle(destination, old, new)
+        _settle(destination, old, new, replaceable)
         new.mkdir()
         yield new
-        _refuse_foreign(destination)
+        _refuse_foreign(destination, replaceable, what)
         if destination.exists():
             destination.rename(old)
         new.rename(destination)
     finally:
         try:
-            _settle(destination, old, new)
+            _settle(destination, old, new, replaceable)
             shutil.rmtree(workshop, ignore_errors=True)
         finally:
             lock.release()
 
 
-def _refuse_foreign(destination: Path) -> None:
-    if not destination.exists() or is_dataset(destination):
+def _refuse_foreign(destination: Path, replaceable: Replaceable, what: str) -> None:
+    if not destination.exists() or replaceable(destination):
         return
     if not destination.is_dir() or any(path.name not in _LITTER for path in destination.iterdir()):
         raise UserError(
-            f"{destination} exists and is not a dataset that pollensynth built, so it is left as it is. "
+            f"{destination} exists and is not {what}, so it is left as it is. "
             "Choose another folder with --out."
         )
 
 
-def _settle(destination: Path, old: Path, new: Path) -> None:
+def _settle(destination: Path, old: Path, new: Path, replaceable: Replaceable) -> None:
     """Finish or undo a replacement, even one that was killed. Files that users added move to the new set."""
     if old.exists() and not destination.exists():
         old.rename(destination)
-    if is_dataset(old):
-        ours = own_files(old)
+    if ours := replaceable(old):
         for path in [path for path in old.rglob("*") if path not in ours]:
             target = destination / path.relative_to(old)
             if path.is_symlink() or path.is_file():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(target.with_stem(f"{target.stem}-kept") if target.exists() else target)
-        (old / "manifest.json").unlink()
     for folder in (old, new):
         if folder.exists():
             shutil.rmtree(folder)

@@ -41,6 +41,8 @@ class Validation:
     scale_from: str
     class_names: list[str]  # what the class indices in `guesses` mean
     guesses: dict[Path, Guesses]  # by image, in its own pixels
+    file: Path  # the COCO file that was scored
+    class_index: dict[str, int]  # the class that each of its labels was scored as
 
 
 def validate(
@@ -58,6 +60,11 @@ def validate(
     detector = Detector(load_run(run), choose_device(device))
     file, dataset = _locate(Path(data) if data else detector.card.data.path)
     annotations = read_coco(file)
+    if annotations.skipped:
+        first = annotations.skipped[0]
+        raise UserError(
+            f"{first.origin}: {first.reason}. Correct {file}, as a score without it would mislead."
+        )
     images = [image for image in annotations.images if image.regions is not None]
     if not any(not region.crowd for image in images for region in image.regions or ()):
         raise UserError(f"{file} has no boxes to score against. Give other photos with --data.")
@@ -72,7 +79,7 @@ def validate(
         for wanted in (False, True)
     )
     by_path = {image.path: own for image, own in zip(images, guesses, strict=True)}
-    return Validation(overall, real, synthetic, factor, scale_from, names, by_path)
+    return Validation(overall, real, synthetic, factor, scale_from, names, by_path, file, index_of)
 
 
 def _locate(data: Path) -> tuple[Path, Dataset | None]:

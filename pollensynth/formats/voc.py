@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -42,3 +43,27 @@ def _region(element: ElementTree.Element) -> Region:
 
 def _text(element: ElementTree.Element, *tags: str) -> str:
     return element.findtext("/".join(f"{{*}}{tag}" for tag in tags), "").strip()
+
+
+def voc_xml(file_name: str, size: tuple[int, int], regions: Iterable[Region]) -> bytes:
+    """Corners are whole pixels counted from 0, as many parsers take only integers. Crowds are `difficult`."""
+    document = ElementTree.Element("annotation")
+    _add_texts(document, folder="JPEGImages", filename=file_name)
+    _add_texts(ElementTree.SubElement(document, "size"), width=size[0], height=size[1], depth=3)
+    for region in regions:
+        x0, y0, x1, y1 = map(round, region.box_xyxy)
+        x0, y0 = min(x0, size[0] - 1), min(y0, size[1] - 1)
+        x1, y1 = max(x1, x0 + 1), max(y1, y0 + 1)
+        truncated = int(min(x0, y0, size[0] - x1, size[1] - y1) <= 0)
+        element = ElementTree.SubElement(document, "object")
+        _add_texts(
+            element, name=region.label, pose="Unspecified", truncated=truncated, difficult=int(region.crowd)
+        )
+        _add_texts(ElementTree.SubElement(element, "bndbox"), xmin=x0, ymin=y0, xmax=x1, ymax=y1)
+    ElementTree.indent(document)
+    return ElementTree.tostring(document, "utf-8")
+
+
+def _add_texts(parent: ElementTree.Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        ElementTree.SubElement(parent, tag).text = str(text)

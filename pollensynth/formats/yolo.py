@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -101,3 +102,19 @@ def _region(line: str, names: dict[int, str]) -> Region:
         return region_around(label, values, outline=True)
     x, y, width, height = values[:4]  # a fifth value is a detector's confidence
     return Region(label, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+
+
+def yolo_lines(regions: Iterable[Region], size: tuple[int, int], class_names: list[str]) -> str:
+    """The label file of an image of (width, height)."""
+    lines = []
+    for region in regions:
+        x0, y0, x1, y1 = (value / side for value, side in zip(region.box_xyxy, size * 2, strict=True))
+        box = " ".join(f"{value:.6f}" for value in ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0))
+        lines.append(f"{class_names.index(region.label)} {box}\n")
+    return "".join(lines)
+
+
+def yolo_data_yaml(splits: Iterable[str], class_names: list[str]) -> str:
+    """With no `path`, the folders are relative to the file, so the set can be moved."""
+    document = {**{split: f"images/{split}" for split in splits}, "names": dict(enumerate(class_names))}
+    return yaml.safe_dump(document, allow_unicode=True, sort_keys=False)

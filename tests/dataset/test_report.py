@@ -7,9 +7,13 @@ import pytest
 from PIL import Image, ImageDraw
 
 from pollensynth.build import build
+from pollensynth.dataset.grain_counts import count_grains
 from pollensynth.dataset.report import write_report
 from pollensynth.formats.annotations import AnnotatedImage, Annotations, Region
 from pollensynth.recipe import load_recipe
+from pollensynth.sources.source import SourceImage
+from pollensynth.splitting.groups import Duplicate
+from pollensynth.synthesis.picture import Picture
 
 MARKUP = '<script>alert("x")</script> & "><i onload=x'
 
@@ -32,12 +36,17 @@ class Page(HTMLParser):
 
 def test_a_build_reports_the_counts_in_its_coco_files(small_set):
     instances, origins = Counter(), {}
+    alike = {}
+    for pair in small_set.manifest["duplicates"]:
+        joined = frozenset().union(*(alike.get(origin, {origin}) for origin in pair["origins"]))
+        alike |= dict.fromkeys(joined, joined)
     for file in (small_set.root / "annotations").iterdir():
         coco = json.loads(file.read_text())
         for entry in coco["annotations"]:
             name = coco["categories"][entry["category_id"] - 1]["name"]
             instances[name] += 1
-            origins.setdefault(name, set()).add(entry["origin"])  # the demo's crops hold one grain each
+            origin = entry["origin"]  # the demo's crops hold one grain each
+            origins.setdefault(name, set()).add(alike.get(origin, origin))
     page = Page(small_set.root / "report.html")
     for name, count in instances.items():
         assert f"{name}: {count} instances of {len(origins[name])} distinct grains" in page.text
@@ -67,6 +76,17 @@ def test_a_grain_counts_once_across_tiles_and_pastes(tmp_path, scenes):
     assert row["train"]["real"] > 7
     assert bool(row["train"]["synthetic"]) == bool(scenes)
     assert row["grains"] == 7
+
+
+@pytest.mark.parametrize(
+    ("kind", "likeness", "expected"), [("photo", "copy", 1), ("photo", "re-shot", 3), ("crop", "re-shot", 1)]
+)
+def test_duplicate_files_add_no_grains(kind, likeness, expected):
+    regions = (Region("Betula", (0, 0, 9, 9)),)
+    images = [SourceImage(None, "lab", origin, kind, origin, (9, 9), regions=regions) for origin in "abc"]
+    pictures = [Picture(origin, "train", (9, 9), False, "lab", origin, []) for origin in "abc"]
+    duplicates = [Duplicate(("a", "b"), likeness), Duplicate(("c", "b"), likeness)]
+    assert count_grains(images, [], pictures, duplicates) == {"Betula": expected}
 
 
 def test_a_faulty_foreign_set_is_reported_and_its_text_stays_text(tmp_path):

@@ -1,0 +1,89 @@
+"""A quick look at what a recipe will give, without building it."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pollensynth.build import BuildPlan, plan_build
+from pollensynth.console import say
+from pollensynth.dataset.folder import DEFAULT_PARENT
+from pollensynth.dataset.sheets import own_sheets, write_sheets
+from pollensynth.dataset.staging import staged
+from pollensynth.dataset.thumbnails import Thumbnail, cutout_thumbnail, draw_box, interleave, rejected_sample
+from pollensynth.errors import UserError
+from pollensynth.grains.harvest import Cutout
+from pollensynth.grains.shapes import fit
+from pollensynth.recipe import Recipe, load_recipe
+from pollensynth.synthesis.picture import Picture
+from pollensynth.synthesis.scenes import batch_by_backdrop, draw_batch
+
+CUTOUT_SIDE, CUTOUTS_PER_CLASS = 124, 12
+SCENE_SIDE, SCENES, BACKDROPS = 522, 12, 4
+
+
+def preview(
+    recipe: Recipe | str | Path, out: str | Path | None = None, workers: int | None = None
+) -> list[Path]:
+    """Write contact sheets of cut-outs and scenes into `out`, by default data/<name>-preview."""
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    out = Path(out or DEFAULT_PARENT / f"{recipe.name}-preview")
+    if not recipe.synthesis.images:
+        raise UserError(f"{recipe.name}: synthesis.images is 0, so nothing is cut out or pasted. Raise it.")
+    if inside := [s.name for s in recipe.sources if s.path and out.resolve().is_relative_to(s.path)]:
+        raise UserError(f"{out} is inside the source '{inside[0]}'. Choose another folder with --out.")
+    with staged(out, replaceable=own_sheets, what="an earlier preview") as root:
+        plan = plan_build(recipe, workers)
+        names = [
+            *write_sheets(root, "cutouts", _accepted(plan), CUTOUT_SIDE),
+            *write_sheets(root, "rejected", _rejected(plan.found.rejected), CUTOUT_SIDE),
+            *write_sheets(root, "scenes", _scenes(plan, recipe), SCENE_SIDE),
+        ]
+    for note in plan.collection.notes:
+        say(note)
+    for entry in plan.collection.skipped + plan.found.skipped:
+        say(f"Skipped {entry.origin}: {entry.reason}")
+    return [out / name for name in names]
+
+
+def _accepted(plan: BuildPlan) -> dict[str, list[Thumbnail]]:
+    """A row for each class, in even steps from its best cut-out to its worst."""
+    by_class = defaultdict(list)
+    for cutout in sorted(plan.found.cutouts, key=lambda cutout: -cutout.facts.quality.score):
+        by_class[cutout.label].append(cutout)
+    rejected = Counter(cutout.label for cutout in plan.found.rejected)
+    rows = {}
+    for name in plan.collection.class_names:
+        kept = by_class[name]
+        steps = np.linspace(0, len(kept) - 1, min(len(kept), CUTOUTS_PER_CLASS)).round().astype(int)
+        title = f"{name}: {len(kept):,} kept, {rejected[name]:,} rejected"
+        rows[title] = [cutout_thumbnail(kept[step], CUTOUT_SIDE) for step in steps]
+    return rows
+
+
+def _rejected(cutouts: list[Cutout]) -> dict[str, list[Thumbnail]]:
+    totals = Counter(cutout.facts.quality.weakness for cutout in cutouts)
+    rows = defaultdict(list)
+    for cutout in rejected_sample(cutouts):
+        reason, thumbnail = cutout.facts.quality.weakness, cutout_thumbnail(cutout, CUTOUT_SIDE)
+        rows[f"{reason}: {totals[reason]:,}"].append(replace(thumbnail, caption=cutout.label or "debris"))
+    return rows
+
+
+def _scenes(plan: BuildPlan, recipe: Recipe) -> dict[str, list[Thumbnail]]:
+    """Scenes of the build itself, on few backgrounds, as cleaning one is the slow part."""
+    batches = interleave(batch_by_backdrop(plan.scenes), lambda b: (b[0].split, b[0].backdrop.image.source))
+    batches = batches[:BACKDROPS]
+    rows = defaultdict(list)
+    for batch in batches:
+        for picture, pixels in draw_batch(batch[: SCENES // len(batches)], plan.scale, recipe):
+            rows[f"{picture.split}, on {picture.origin}"].append(_scene_thumbnail(picture, pixels))
+    return rows
+
+
+def _scene_thumbnail(picture: Picture, pixels: np.ndarray) -> Thumbnail:
+    small = fit(pixels, SCENE_SIDE, enlarge=True)
+    for instance in picture.instances:
+        draw_box(small, np.multiply(instance.region.box_xyxy, SCENE_SIDE / max(picture.size)).tolist())
+    return Thumbnail(small, f"{picture.file_name}: {len(picture.instances)} grains", picture.origin)
