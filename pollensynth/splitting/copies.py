@@ -17,6 +17,7 @@ NOISE_LEVELS, EDGE_SHARE = 5, 0.25
 BLANK_RANGE = 12  # grey levels
 MIN_NOISE_AGREEMENT = 0.15
 LIT_LEVELS = (16, 250)  # outside these, a photo has no noise to compare
+MIN_LIT_SHARE = 0.15
 
 
 def similar_thumbnails(
@@ -72,5 +73,8 @@ def _share_noise(first: Subject, second: Subject, turn: int) -> bool:
         cv2.cvtColor(read_rgb(path, sides), cv2.COLOR_RGB2GRAY)
         for path, sides in ((first.path, size[::-1] if swapped else size), (second.path, size))
     )
+    # The rim of the field of view is the same in every photo too, so a sliver beside it proves nothing.
     lit = (theirs > LIT_LEVELS[0]) & (theirs < LIT_LEVELS[1])
+    if lit.mean() < MIN_LIT_SHARE:
+        return False
     return texture_agreement(_turned(ours, turn), theirs, lit) > MIN_NOISE_AGREEMENT

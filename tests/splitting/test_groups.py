@@ -108,6 +108,13 @@ def test_grain_free_photos_join_their_copies_and_not_their_lens(tmp_path, turn):
     assert joined([*images, copy]) == {frozenset({"1", "copy"}): "copy"}
 
 
+def test_corners_of_the_field_of_view_are_not_joined(tmp_path):
+    rim = cv2.GaussianBlur(cv2.circle(np.zeros((480, 640, 3)), (-180, 0), 200, (1, 1, 1), -1), (0, 0), 2)
+    corners = [through_dirty_lens(1, seed) * rim for seed in (1, 2)]
+    images = [saved(tmp_path / f"{n}.jpg", each.astype(np.uint8), "photo") for n, each in enumerate(corners)]
+    assert joined(images) == {}
+
+
 def test_blank_tiny_and_broken_files_join_nothing(crops, tmp_path):
     odd = [saved(tmp_path / f"flat{n}.png", np.full((n, 3 * n, 3), 90 + n, np.uint8)) for n in (1, 2, 50)]
     odd.append(saved(tmp_path / "field.png", np.full((60, 80, 3), 200, np.uint8), "field"))
