@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pollensynth.cli import build, dataset, init, model, sources, train
+from pollensynth.cli import build, check, dataset, init, model, sources, train
 from pollensynth.errors import UserError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(build.build)
 app.command()(sources.download)
 app.command()(sources.sources)
 app.command()(dataset.preview)
+app.command()(check.check)
 app.command()(dataset.browse)
 app.command()(dataset.export)
 app.command()(train.train)

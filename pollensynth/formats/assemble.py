@@ -1,8 +1,9 @@
 """The last step of every reader: check each record against its image, and bring it to the upright frame."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,31 @@ class Record:
     synthetic: bool = False
 
 
+@dataclass
+class Trail:
+    """For an audit. A reader that is given one goes on past bad entries, and leaves here what it met."""
+
+    records: list[Record] = field(default_factory=list)  # as written, before any repair
+    errors: list[tuple[Path, str]] = field(default_factory=list)
+
+
+@contextmanager
+def noting(trail: Trail | None, file: Path) -> Iterator[None]:
+    """With a trail, an error ends only this block."""
+    try:
+        yield
+    except UserError as error:
+        if trail is None:
+            raise
+        trail.errors.append((file, str(error)))
+
+
 def assemble(
-    records: Iterable[Record], root: Path, class_names: Iterable[str] = (), fractions: bool = False
+    records: Iterable[Record],
+    root: Path,
+    class_names: Iterable[str] = (),
+    fractions: bool = False,
+    trail: Trail | None = None,
 ) -> Annotations:
     """With `fractions`, coordinates are shares of the image's sides.
 
@@ -37,21 +61,23 @@ def assemble(
     """
     by_image = defaultdict(list)
     for record in records:
-        by_image[record.image].append(record)
+        folders = record.image.parent.parts[len(root.parts) - 1 :][::-1]
+        by_image[record.image].append(replace(record, split=record.split or split_named(folders)))
+    if trail:
+        trail.records += (record for claims in by_image.values() for record in claims)
     annotations = Annotations([], list(class_names))
     for path, claims in by_image.items():
         record = claims[0]
-        try:
-            _check_agreement(claims)
-            size, regions = _upright(record, fractions)
-        except UnreadableImage:
-            size, regions = record.size, record.regions
-        except ValueError as error:
-            annotations.skipped.append(Skipped(str(path), str(error)))
-            continue
-        folders = path.parent.parts[len(root.parts) - 1 :][::-1]
-        split = record.split or split_named(folders)
-        annotations.images.append(AnnotatedImage(path, size, regions, split, record.synthetic))
+        with noting(trail, record.file):
+            try:
+                _check_agreement(claims)
+                size, regions = _upright(record, fractions)
+            except UnreadableImage:
+                size, regions = record.size, record.regions
+            except ValueError as error:
+                annotations.skipped.append(Skipped(str(path), str(error)))
+                continue
+            annotations.images.append(AnnotatedImage(path, size, regions, record.split, record.synthetic))
     used = (region.label for image in annotations.images for region in image.regions or ())
     annotations.class_names = annotations.class_names or sorted(set(used))
     return annotations

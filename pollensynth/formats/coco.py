@@ -6,13 +6,13 @@ from typing import Any
 
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Annotations, Region, Segmentation
-from pollensynth.formats.assemble import Record, assemble
+from pollensynth.formats.assemble import Record, Trail, assemble, noting
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
 from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, region_around
 from pollensynth.formats.splits import split_named
 
 
-def read_coco(path: Path, image_folder: Path | None = None) -> Annotations:
+def read_coco(path: Path, image_folder: Path | None = None, trail: Trail | None = None) -> Annotations:
     """Read a COCO file, or all those below a folder, into the frame of the upright images.
 
     Without `image_folder`, images are looked for beside and below the file, and in `../images/<split>/`.
@@ -20,17 +20,17 @@ def read_coco(path: Path, image_folder: Path | None = None) -> Annotations:
     finder = ImageFinder(image_folder.absolute() if image_folder else image_root(path))
     records, class_names = [], []
     for file in annotation_files(path, ".json"):
-        with parsing(file, "COCO"):
+        with noting(trail, file), parsing(file, "COCO"):
             document = json.loads(file.read_bytes())
             if path.is_dir() and not is_coco(document):
                 continue
-            records += _records(document, file, finder)
+            records += _records(document, file, finder, trail)
             class_names += _class_names(document)
-    if not records and path.is_dir():
+    if not records and path.is_dir() and not (trail and trail.errors):
         raise UserError(
             f"{path}: no JSON file here lists COCO images. Check the source's `path` and `format`."
         )
-    return assemble(records, finder.root, dict.fromkeys(class_names))
+    return assemble(records, finder.root, dict.fromkeys(class_names), trail=trail)
 
 
 def is_coco(document: Any) -> bool:
@@ -52,17 +52,20 @@ def _class_names(document: dict[str, Any]) -> list[str]:
     ]
 
 
-def _records(document: dict[str, Any], file: Path, finder: ImageFinder) -> list[Record]:
+def _records(document: dict[str, Any], file: Path, finder: ImageFinder, trail: Trail | None) -> list[Record]:
     if not isinstance(document, dict):
         raise ValueError("it is a bare list, like a file of predictions, with no images or categories")
     categories, images = _by_id(document, "categories"), _by_id(document, "images")
     regions: dict[str, list[Region]] = {key: [] for key in images}
     for entry in document["annotations"]:
-        for key, known in ("category_id", categories), ("image_id", images):
-            if _id(entry[key]) not in known:
-                raise ValueError(f"an annotation has the {key} {entry[key]}, which is not listed")
-        label = nonblank(categories[_id(entry["category_id"])]["name"])
-        regions[_id(entry["image_id"])].append(_region(entry, label))
+        image = images.get(_id(entry.get("image_id")), {}).get("file_name")
+        where = f"{file}, annotation {entry.get('id', '')}, in {image or 'no image'}" if trail else file
+        with noting(trail, file), parsing(where, "COCO"):
+            for key, known in ("category_id", categories), ("image_id", images):
+                if _id(entry[key]) not in known:
+                    raise ValueError(f"an annotation has the {key} {entry[key]}, which is not listed")
+            label = nonblank(categories[_id(entry["category_id"])]["name"])
+            regions[_id(entry["image_id"])].append(_region(entry, label))
     return [
         Record(
             file,

@@ -24,11 +24,16 @@ def split_named(names: Iterable[str]) -> str | None:
     return None
 
 
-def splits_listed(root: Path) -> dict[str, str]:
-    """The split of each image stem in lists such as Darknet's train.txt and VOC's ImageSets/Main/val.txt."""
+def split_lists(root: Path) -> list[Path]:
+    """Lists such as Darknet's train.txt and VOC's ImageSets/Main/val.txt."""
     lists = [path for path in list_files(root, {".txt"}) if path.stem.lower() in SPLIT_WORDS]
+    return [path for path in lists if path.parent.name == "Main"] or lists
+
+
+def splits_listed(root: Path) -> dict[str, str]:
+    """The split of each image stem that just one of the lists has."""
     splits = defaultdict(set)
-    for path in [path for path in lists if path.parent.name == "Main"] or lists:
+    for path in split_lists(root):
         for name in (PureWindowsPath(line.strip()) for line in read_lines(path)):
             splits[image_stem(name)].add(SPLIT_WORDS[path.stem.lower()])
     return {stem: names.pop() for stem, names in splits.items() if len(names) == 1}

@@ -5,40 +5,48 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pollensynth.formats.annotations import Annotations, Region
-from pollensynth.formats.assemble import Record, assemble
+from pollensynth.formats.assemble import Record, Trail, assemble, noting
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
 from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, region_around
 from pollensynth.formats.splits import splits_listed
 
 
-def read_voc(path: Path) -> Annotations:
+def read_voc(path: Path, trail: Trail | None = None) -> Annotations:
     """Read an XML file, or all those below a folder. Objects marked `difficult` become crowd regions."""
     finder = ImageFinder(image_root(path))
     records, splits = [], splits_listed(finder.root)
     for file in annotation_files(path, ".xml"):
-        with parsing(file, "Pascal VOC"):
+        with noting(trail, file), parsing(file, "Pascal VOC"):
             document = ElementTree.parse(file).getroot()
             if document.tag.rpartition("}")[2] == "annotation":  # microscopes write XML files too
-                records.append(_record(document, file, finder, splits.get(file.stem)))
-    return assemble(records, finder.root)
+                records.append(_record(document, file, finder, splits.get(file.stem), trail))
+    return assemble(records, finder.root, trail=trail)
 
 
-def _record(document: ElementTree.Element, file: Path, finder: ImageFinder, split: str | None) -> Record:
+def _record(
+    document: ElementTree.Element, file: Path, finder: ImageFinder, split: str | None, trail: Trail | None
+) -> Record:
+    regions = []
+    for element in document.iterfind("{*}object"):
+        with noting(trail, file), parsing(file, "Pascal VOC"):
+            regions.append(_region(element, repair=trail is None))
     return Record(
         file,
         finder.find_partner(file, _text(document, "filename")) or file.with_suffix(".jpg"),
-        tuple(map(_region, document.iterfind("{*}object"))),
+        tuple(regions),
         pixel_size(_text(document, "size", "width"), _text(document, "size", "height")),
         split,
     )
 
 
-def _region(element: ElementTree.Element) -> Region:
+def _region(element: ElementTree.Element, repair: bool) -> Region:
     corners = [_text(element, "bndbox", tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
     if not all(corners):
         raise ValueError("an object has no <bndbox> with xmin, ymin, xmax and ymax")
     difficult = _text(element, "difficult").lower() in ("1", "true")
-    return region_around(nonblank(_text(element, "name")), list(map(number, corners)), crowd=difficult)
+    label, (x0, y0, x1, y1) = nonblank(_text(element, "name")), map(number, corners)
+    box = x0, y0, x1, y1
+    return region_around(label, box, crowd=difficult) if repair else Region(label, box, crowd=difficult)
 
 
 def _text(element: ElementTree.Element, *tags: str) -> str:

@@ -10,7 +10,7 @@ import yaml
 
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Annotations, Region
-from pollensynth.formats.assemble import FRACTION_LIMIT, Record, assemble
+from pollensynth.formats.assemble import FRACTION_LIMIT, Record, Trail, assemble, noting
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
 from pollensynth.formats.parsing import number, parsing, read_lines, region_around
 from pollensynth.formats.splits import splits_listed
@@ -20,7 +20,7 @@ _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "class_names.txt")
 _LABEL_LINE = re.compile(rb"(?m)^\W*\d+(\.0*)?([ \t]+[-+\d.,eE]+){4,}\s*$")
 
 
-def read_yolo(path: Path) -> Annotations:
+def read_yolo(path: Path, trail: Trail | None = None) -> Annotations:
     """Read a folder, or the folder of a data.yaml. With no list of names, the labels are the numbers."""
     finder = ImageFinder(image_root(path))
     lists = _name_lists(finder.root, path)
@@ -32,14 +32,15 @@ def read_yolo(path: Path) -> Annotations:
 
     records, splits = [], splits_listed(finder.root)
     for file in annotation_files(path.parent if path.is_file() else path, ".txt"):
-        image = finder.find_partner(file)
-        if image or is_yolo(file):
-            regions = _regions(file, names_for(file.absolute().parent))
-            records.append(
-                Record(file, image or file.with_suffix(".jpg"), regions, split=splits.get(file.stem))
-            )
+        with noting(trail, file):
+            image = finder.find_partner(file)
+            if image or is_yolo(file):
+                regions = _regions(file, names_for(file.absolute().parent), trail)
+                records.append(
+                    Record(file, image or file.with_suffix(".jpg"), regions, split=splits.get(file.stem))
+                )
     class_names = dict.fromkeys(name for names in lists.values() for name in names.values() if name)
-    return assemble(records, finder.root, class_names, fractions=True)
+    return assemble(records, finder.root, class_names, fractions=True, trail=trail)
 
 
 def is_yolo(file: Path) -> bool:
@@ -80,11 +81,11 @@ def _names_in(file: Path) -> dict[int, str]:
         return {int(index): name.strip() for index, name in pairs}
 
 
-def _regions(file: Path, names: dict[int, str]) -> tuple[Region, ...]:
+def _regions(file: Path, names: dict[int, str], trail: Trail | None) -> tuple[Region, ...]:
     regions = []
     for line_number, line in enumerate(read_lines(file), 1):
         if line.strip():
-            with parsing(f"{file}, line {line_number}", "YOLO"):
+            with noting(trail, file), parsing(f"{file}, line {line_number}", "YOLO"):
                 regions.append(_region(line, names))
     return tuple(regions)
 

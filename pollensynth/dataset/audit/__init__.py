@@ -1,0 +1,6 @@
+"""Auditing a COCO, YOLO or VOC set, ours or anyone's."""
+
+from pollensynth.dataset.audit.check import check
+from pollensynth.dataset.audit.findings import Audit, Finding
+
+__all__ = ["Audit", "Finding", "check"]
