@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from pollensynth.cli.options import Device, Overrides, RecipeName, Workers
+from pollensynth.cli.options import BuiltSet, Device, Overrides, RecipeName, Workers
 from pollensynth.errors import UserError
 
 
@@ -24,9 +24,7 @@ def preview(
 
 
 def browse(
-    data: Annotated[
-        Path | None, Argument(metavar="[DIR]", help="A built set. By default, the newest under data/.")
-    ] = None,
+    data: BuiltSet = None,
     run: Annotated[Path | None, Option(help="Add this run's predictions on val, and their errors.")] = None,
     predictions: Annotated[Path | None, Option(help="Or those in a file of COCO results.")] = None,
     min_score: Annotated[float, Option(min=0, max=1, help="Leave out less confident predictions.")] = 0.25,

@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A recipe file, or a shipped one such as demo.")]
+BuiltSet = Annotated[
+    Path | None, Argument(metavar="[DIR]", help="A built set. By default, the newest under data/.")
+]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the file. Repeatable.")
 ]

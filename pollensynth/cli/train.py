@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pollensynth.cli.options import AsJson, Device, Overrides
+from pollensynth.cli.options import AsJson, BuiltSet, Device, Overrides
 
 if TYPE_CHECKING:
     from pollensynth.evaluation.validate import Scores
 
 
 def train(
-    data: Annotated[
-        Path | None, Argument(metavar="[DIR]", help="A built set. By default, the newest under data/.")
-    ] = None,
+    data: BuiltSet = None,
     config: Annotated[str | None, Option(help="A training config. By default, the device's.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. By default, a new one under runs/.")] = None,
     steps: Annotated[int | None, Option(help="Fit the schedule to this many steps.")] = None,

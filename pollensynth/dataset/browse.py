@@ -1,8 +1,9 @@
 """Opening a built set in the FiftyOne App."""
 
 import socket
+import sys
 import webbrowser
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,9 +31,13 @@ def to_fiftyone(
 
 
 def browse(samples: "fiftyone.Dataset", port: int = 0, open_browser: bool = True) -> None:
-    """Print the App's address, and serve it to this machine until Ctrl-C. Port 0 takes a free one."""
+    """Print the App's address, and serve it to this machine until Ctrl-C.
+
+    Port 0 takes a free one, so that a browser cannot show the pictures it cached before a rebuild.
+    """
     port = _free_port(port)
-    session = start_fiftyone().launch_app(samples, port=port, address=ADDRESS, remote=True)
+    with redirect_stdout(sys.stderr):  # it prints while it waits for a slow server
+        session = start_fiftyone().launch_app(samples, port=port, address=ADDRESS, remote=True)
     url = f"http://{ADDRESS}:{port}"
     with suppress(KeyboardInterrupt):
         print(url, flush=True)

@@ -14,7 +14,7 @@ def start_fiftyone() -> ModuleType:
     if not find_spec("fiftyone"):
         raise UserError('browse needs FiftyOne. In a clone of pollensynth, run: pip install ".[browse]"')
     os.environ["FIFTYONE_DO_NOT_TRACK"] = "true"
-    os.environ.setdefault("FIFTYONE_LOGGING_LEVEL", "WARNING")  # it logs to stdout, which is for results
+    os.environ.setdefault("FIFTYONE_LOGGING_LEVEL", "ERROR")  # it logs to stdout, which is for results
     import fiftyone
     from pymongo.errors import PyMongoError
 
@@ -23,7 +23,7 @@ def start_fiftyone() -> ModuleType:
         fiftyone.constants.FIFTYONE_DB_BIN_DIR = _mongod_folder(fiftyone.constants.FIFTYONE_DB_BIN_DIR)
     try:
         fiftyone.list_datasets()
-    except (PyMongoError, fiftyone.core.service.ServiceListenTimeout) as error:
+    except (ConnectionError, PyMongoError, ValueError, fiftyone.core.service.ServiceListenTimeout) as error:
         remedy = (
             "Check FIFTYONE_DATABASE_URI, and that its server is running"
             if fiftyone.config.database_uri

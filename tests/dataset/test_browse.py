@@ -16,7 +16,14 @@ from pycocotools.coco import COCO
 from pollensynth.dataset.browse import browse, to_fiftyone
 from pollensynth.errors import UserError
 
-COMMAND = [sys.executable, "-c", "from pollensynth.cli.app import main; main()", "browse"]
+# A shell's background jobs ignore Ctrl-C, and so do their children.
+HEAR_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+COMMAND = [sys.executable, "-c", f"{HEAR_CTRL_C}; from pollensynth.cli.app import main; main()", "browse"]
+
+
+def outside_fiftyone(**settings):
+    """An environment in which a child does not share this process's connection."""
+    return {name: value for name, value in os.environ.items() if "FIFTYONE_PRIVATE" not in name} | settings
 
 
 def test_the_samples_show_what_the_coco_files_hold(fo, copied_set):
@@ -104,9 +111,8 @@ def test_predictions_are_evaluated_and_sorted_by_errors(fo, copied_set, tmp_path
 
 
 def test_the_app_serves_localhost_and_stops_with_its_database(fo, copied_set, tmp_path):
-    environment = {name: value for name, value in os.environ.items() if "FIFTYONE_PRIVATE" not in name}
     command = [*COMMAND, copied_set.root, "--no-open"]
-    environment["FIFTYONE_DATABASE_DIR"] = str(tmp_path / "database")
+    environment = outside_fiftyone(FIFTYONE_DATABASE_DIR=str(tmp_path / "database"))
     with psutil.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()
@@ -119,6 +125,20 @@ def test_the_app_serves_localhost_and_stops_with_its_database(fo, copied_set, tm
         assert process.wait(60) == 0
     alive = psutil.wait_procs(children, 60)[1]
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_database_uri_takes_the_place_of_mongod(fo, copied_set, tmp_path):
+    def load(port, timeout_ms):
+        code = "import sys, pollensynth.dataset.browse as b; print(b.to_fiftyone(sys.argv[1]).name)"
+        uri = f"mongodb://127.0.0.1:{port}/?serverSelectionTimeoutMS={timeout_ms}"
+        environment = outside_fiftyone(PATH=str(tmp_path), FIFTYONE_DATABASE_URI=uri)
+        command = [sys.executable, "-c", code, copied_set.root]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    assert len(fo.load_dataset(load(fo.core.odm.get_db_client().address[1], 30000).stdout.strip())) == 24
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert "UserError: FiftyOne cannot reach MongoDB" in load(closed.getsockname()[1], 100).stderr
 
 
 def test_a_port_in_use_is_named():
