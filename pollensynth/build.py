@@ -104,7 +104,7 @@ def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False)
 
 
 def _refuse_nesting(recipe: Recipe, out: Path) -> None:
-    """A set inside its own source would feed its scenes to the next build as real images."""
+    """Replacing the set would destroy such a source."""
     for source in recipe.sources:
         if source.path and source.path.is_relative_to(out.resolve()):
             raise UserError(f"{out} holds the source '{source.name}'. Choose another folder with --out.")

@@ -14,6 +14,7 @@ from pollensynth.errors import UnreadableImage
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"})
 JPEG_QUALITY = 95
+OUTPUT_MARK = ".pollensynth-output"  # an empty file in every folder of images that a command writes
 
 # By EXIF orientation: whether to swap the axes, then mirror left to right, then top to bottom.
 _TURNS = {
@@ -33,7 +34,7 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     found = []
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
-        folders[:] = [name for name in folders if not _is_litter(name) and not _is_loop(here / name)]
+        folders[:] = [name for name in folders if not _is_passed_over(here / name)]
         found += [here / name for name in files if not _is_litter(name)]
     return sorted((path for path in found if path.suffix.lower() in suffixes), key=Path.as_posix)
 
@@ -44,6 +45,11 @@ def list_images(folder: Path) -> list[Path]:
 
 def _is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir")
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """A set built inside its own source must not come back as real images."""
+    return _is_litter(folder.name) or _is_loop(folder) or os.path.lexists(folder / OUTPUT_MARK)
 
 
 def _is_loop(folder: Path) -> bool:

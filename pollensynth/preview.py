@@ -31,8 +31,6 @@ def preview(
     out = Path(out or DEFAULT_PARENT / f"{recipe.name}-preview")
     if not recipe.synthesis.images:
         raise UserError(f"{recipe.name}: synthesis.images is 0, so nothing is cut out or pasted. Raise it.")
-    if inside := [s.name for s in recipe.sources if s.path and out.resolve().is_relative_to(s.path)]:
-        raise UserError(f"{out} is inside the source '{inside[0]}'. Choose another folder with --out.")
     with staged(out, replaceable=own_sheets, what="an earlier preview") as root:
         plan = plan_build(recipe, workers)
         names = [

@@ -1,7 +1,7 @@
-# For a few CPU cores: small windows, and the set shrunk until its grains are 20 to 70 px.
-size: 160
-grain_px: 32
-batch: 8
+# For a few CPU cores: small windows, and the set shrunk until its typical grain is 48 px.
+size: 192
+grain_px: 48
+batch: 6
 steps: 4000
 learning_rate: 0.004
 balance: 0.8

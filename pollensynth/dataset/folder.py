@@ -9,6 +9,7 @@ import orjson
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Annotations
 from pollensynth.formats.coco import read_coco
+from pollensynth.storage import file_digest
 
 FORMAT = "pollensynth-dataset"
 FORMAT_VERSION = 1
@@ -54,6 +55,11 @@ class Dataset:
     def scale_id(self) -> str:
         """Equal for two sets whose grains were brought to the same size in the same way."""
         return self.manifest["scale"]["id"]
+
+    @property
+    def train_digest(self) -> str:
+        """Changes when a rebuild changes what train holds."""
+        return file_digest(annotation_file(self.root, "train"))
 
     def read(self, split: str) -> Annotations:
         return read_coco(annotation_file(self.root, split), self.root / "images" / split)

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from pollensynth.dataset.folder import is_dataset, own_files
 from pollensynth.errors import UserError
+from pollensynth.images import OUTPUT_MARK
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -44,6 +45,7 @@ def staged(
         _settle(destination, old, new, replaceable)
         new.mkdir()
         yield new
+        (new / OUTPUT_MARK).touch()
         _refuse_foreign(destination, replaceable, what)
         if destination.exists():
             destination.rename(old)
@@ -71,7 +73,7 @@ def _settle(destination: Path, old: Path, new: Path, replaceable: Replaceable) -
     if old.exists() and not destination.exists():
         old.rename(destination)
     if ours := replaceable(old):
-        for path in [path for path in old.rglob("*") if path not in ours]:
+        for path in [path for path in old.rglob("*") if path not in ours and path.name != OUTPUT_MARK]:
             target = destination / path.relative_to(old)
             if path.is_symlink() or path.is_file():
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -59,6 +59,11 @@ def validate(
     """
     detector = Detector(load_run(run), choose_device(device))
     file, dataset = _locate(Path(data) if data else detector.card.data.path)
+    if not data and dataset and dataset.train_digest != detector.card.data.digest:
+        raise UserError(
+            f"{dataset.root} was rebuilt after this run was trained, so its val may hold grains that the "
+            "model has seen. Train again, or name the images to score with --data."
+        )
     annotations = read_coco(file)
     if annotations.skipped:
         first = annotations.skipped[0]
@@ -155,9 +160,9 @@ def _detect(detector: Detector, images: list[AnnotatedImage], factor: float) -> 
 def _guesses(found: Detections, agnostic: bool) -> Guesses:
     """A grain is offered to every class that gives it a score, as average precision ranks within a class."""
     if agnostic:
-        return Guesses(
-            found.boxes, np.zeros(len(found.boxes), int), found.class_scores.sum(axis=1).clip(max=1)
-        )
+        # Between the best class's score and the sum: a grain that two classes share still counts as sure.
+        scores = np.linalg.norm(found.class_scores, ord=3, axis=1).clip(max=1)
+        return Guesses(found.boxes, np.zeros(len(found.boxes), int), scores)
     rows, classes = np.nonzero(found.class_scores >= MIN_SCORE)
     return Guesses(found.boxes[rows], classes, found.class_scores[rows, classes])
 

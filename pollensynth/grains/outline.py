@@ -84,7 +84,9 @@ def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Ou
     inside = cv2.blur(polar, (3, 1), anchor=(2, 0))
     step = inside - cv2.blur(polar, (3, 1), anchor=(0, 0))
     # Each pixel taken in counts for or against, so a path inside the grain loses to its outer edge.
-    enclosed = np.cumsum((polar - 0.4) * weight - 0.25 * (1 - weight), axis=1)
+    # The middle can only count for, since that of a colourless grain looks like bare slide.
+    worth = (polar - 0.4) * weight - 0.25 * (1 - weight)
+    enclosed = np.cumsum(np.where(RADII < 0.7, np.maximum(worth, 0), worth), axis=1)
     path = _best_closed_path(step + 0.09 * enclosed - 0.15 * (RADII - 1) ** 2)
     along = np.arange(ANGLES), path
     radii = cv2.GaussianBlur(np.tile(RADII[path], 3)[None], (3, 1), 0)[0, ANGLES:-ANGLES]

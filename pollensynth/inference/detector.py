@@ -7,17 +7,20 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torchvision.ops import batched_nms, nms
 
+from pollensynth.boxes import box_centres, box_sizes
 from pollensynth.images import size_of
 from pollensynth.models.device import autocast
 from pollensynth.models.head import decode_boxes
 from pollensynth.models.run import Run
 from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
 
-MIN_SCORE = 0.01
+MIN_SCORE = 0.04
 SAME_GRAIN_IOU = 0.55
 EDGE_PX = 2
+MOST_VIEWS = 6
 BATCH_PIXELS = {"cpu": 600_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
 DEVICE_BATCH_PIXELS = 12_000_000
 
@@ -123,4 +126,23 @@ def merge_tiles(
         whole.append(~cut.any(axis=1)[kept])
     found = join(placed)
     rank = found.scores * np.where(np.concatenate(whole), 1, 0.5)
-    return found[nms(torch.from_numpy(found.boxes), torch.from_numpy(rank), SAME_GRAIN_IOU).numpy()]
+    kept = nms(torch.from_numpy(found.boxes), torch.from_numpy(rank), SAME_GRAIN_IOU).numpy()
+    return _average_views(found[kept], found[np.concatenate(whole)])
+
+
+def _average_views(best: Detections, views: Detections) -> Detections:
+    """Overlapping tiles see a grain several times, and the mean of those views is better than any one."""
+    if not len(views.boxes):
+        return best
+    _, near = KDTree(box_centres(views.boxes)).query(
+        box_centres(best.boxes), min(MOST_VIEWS, len(views.boxes))
+    )
+    near = near.reshape(len(best.boxes), -1)
+    alike = np.abs(views.boxes[near] - best.boxes[:, None]).max(axis=2) < 0.2 * box_sizes(best.boxes)[:, None]
+    weights = np.column_stack([np.full(len(near), 1e-6), alike * views.scores[near]])
+    weights /= weights.sum(axis=1, keepdims=True)
+    boxes, scores = (
+        weights[:, :1] * own + np.einsum("nk,nkc->nc", weights[:, 1:], others[near])
+        for own, others in ((best.boxes, views.boxes), (best.class_scores, views.class_scores))
+    )
+    return Detections(boxes, scores)

@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pollensynth.boxes import box_sizes
+from pollensynth.boxes import box_centres, box_iou, box_sizes
 from pollensynth.errors import UserError
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
 from pollensynth.inference.detector import EDGE_PX, Detections, Detector, join
@@ -17,21 +17,23 @@ PIXELS_PER_TRIAL = 2_400_000
 LARGEST_FACTOR = 4
 TRIAL_STEP = 2**0.5
 SUREST = 12  # a trial is rated by this many of its detections
-MIN_RATING = 0.15
+CHECK_ZOOM = 1.22
+COARSE = 8  # busyness is judged at one part in this of the trial's scale
+MIN_RATING = 0.1
 
 
 def estimate_factor(detector: Detector, paths: Sequence[Path]) -> float:
     """The network's pixels per photo pixel, for photos that share one magnification.
 
-    The network is tried at a ladder of scales. From the one where it is surest, the factor is
-    corrected until the grains found have the sizes that their classes had in training.
+    The network is tried at a ladder of scales. From the one where it is surest and steadiest, the
+    factor is corrected until the grains found have the sizes that their classes had in training.
     """
     photos = [
         read_rgb(paths[index]) for index in np.unique(np.linspace(0, len(paths) - 1, PHOTOS).astype(int))
     ]
     ratings: dict[float, float] = {}
     for factor in _ladder(detector, photos):
-        ratings[factor] = _rating(_trial(detector, photos, factor))
+        ratings[factor] = _rating(detector, photos, factor)
         if ratings[factor] < max(ratings.values()) - 0.35:
             break
     factor = max(ratings, key=ratings.__getitem__)
@@ -41,8 +43,13 @@ def estimate_factor(detector: Detector, paths: Sequence[Path]) -> float:
             "Give --grain-px, the typical grain's width in these photos, or --um-per-px, or train for longer."
         )
     for _ in range(2):
-        factor *= _correction(_trial(detector, photos, factor), np.array(detector.card.class_sizes_px))
-    return float(factor)
+        found = _trial(detector, photos, factor)[0]
+        if len(found.boxes):
+            sure = found[found.scores >= 0.6 * found.scores.max()]
+            factor = float(
+                np.median(np.take(detector.card.class_sizes_px, sure.classes) / box_sizes(sure.boxes))
+            )
+    return factor
 
 
 def _ladder(detector: Detector, photos: list[np.ndarray]) -> Iterator[float]:
@@ -55,39 +62,60 @@ def _ladder(detector: Detector, photos: list[np.ndarray]) -> Iterator[float]:
             return
 
 
-def _trial(detector: Detector, photos: list[np.ndarray], factor: float) -> Detections:
-    """The whole grains in the busiest tiles of each photo at this scale."""
-    per_photo = max(1, PIXELS_PER_TRIAL // detector.tile**2 // len(photos))
-    tiles = []
-    for photo in photos:
-        pixels = resize(photo, scaled_size(size_of(photo), factor))
-        own = [pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in tile_windows(size_of(pixels), detector.tile)]
-        tiles += [tile.copy() for tile in sorted(own, key=_busyness, reverse=True)[:per_photo]]
-    return join(
-        [
-            found[
-                (found.boxes[:, :2] > EDGE_PX).all(axis=1)
-                & (found.boxes[:, 2:] + EDGE_PX < size_of(tile)).all(axis=1)
-            ]
-            for found, tile in zip(detector.detect_tiles(tiles), tiles, strict=True)
+def _rating(detector: Detector, photos: list[np.ndarray], factor: float) -> float:
+    """The mean of the best detections' merit, weighted towards the very best so that a few grains are enough.
+
+    A true grain keeps its outline when the view zooms in and out. A false box, drawn around a clump
+    or a detail at the wrong scale, keeps the size that the network expects.
+    """
+    found, owners = _trial(detector, photos, factor)
+    best = np.argsort(-found.scores, kind="stable")[:SUREST]
+    merits = found.scores[best]
+    for zoom in 1 / CHECK_ZOOM, CHECK_ZOOM:
+        side = detector.tile / (factor * zoom)
+        views = [
+            (owner, np.append(centre - side / 2, centre + side / 2))
+            for owner, centre in zip(owners[best], box_centres(found.boxes[best]), strict=True)
         ]
-    )
+        for row, again in enumerate(_look(detector, photos, views, factor * zoom)):
+            steadiness = np.clip((box_iou(found.boxes[best[[row]]], again.boxes)[0] - 0.6) / 0.25, 0, 1)
+            merits[row] += (again.scores * steadiness).max(initial=0)
+    ranked = np.sort(np.append(merits / 3, np.zeros(SUREST)))[::-1][:SUREST]
+    return float(np.average(ranked, weights=1 / np.arange(1, SUREST + 1)))
 
 
-def _busyness(tile: np.ndarray) -> float:
-    """Detail at about the size of a grain. A median leaves the rim of the field of view out of it."""
-    small = resize(tile, scaled_size(size_of(tile), 0.125))
-    return float((cv2.absdiff(small, cv2.medianBlur(small, 11)).astype(np.float32) ** 2).mean())
+def _trial(detector: Detector, photos: list[np.ndarray], factor: float) -> tuple[Detections, np.ndarray]:
+    """The grains in each photo's busiest tiles at this scale, and the index of each one's photo."""
+    per_photo = max(1, PIXELS_PER_TRIAL // detector.tile**2 // len(photos))
+    views = [
+        (index, window)
+        for index, photo in enumerate(photos)
+        for window in _busiest_windows(photo, factor, detector.tile)[:per_photo]
+    ]
+    parts = list(_look(detector, photos, views, factor))
+    return join(parts), np.repeat([index for index, _ in views], [len(part.boxes) for part in parts])
 
 
-def _rating(found: Detections) -> float:
-    """The mean of the best scores, weighted towards the very best so that a few grains are enough."""
-    best = np.sort(np.append(found.scores, np.zeros(SUREST)))[: -SUREST - 1 : -1]
-    return float(np.average(best, weights=1 / np.arange(1, SUREST + 1)))
+def _look(
+    detector: Detector, photos: list[np.ndarray], views: list[tuple[int, np.ndarray]], factor: float
+) -> Iterator[Detections]:
+    """The whole grains in each view, which is a photo's index and a window, in that photo's pixels."""
+    tiles, corners = [], []
+    for index, window in views:
+        x0, y0, x1, y1 = np.maximum(window, 0).astype(int)
+        part = photos[index][y0:y1, x0:x1]
+        width, height = scaled_size(size_of(part), factor)
+        tiles.append(resize(part, (width, height))[: detector.tile, : detector.tile])
+        corners.append((x0, y0, x0, y0))
+    for found, tile, corner in zip(detector.detect_tiles(tiles), tiles, corners, strict=True):
+        whole = np.hstack([found.boxes[:, :2], size_of(tile) - found.boxes[:, 2:]]).min(axis=1) > EDGE_PX
+        yield Detections(found.boxes / factor + corner, found.class_scores)[whole]
 
 
-def _correction(found: Detections, class_sizes: np.ndarray) -> float:
-    if not len(found.boxes):
-        return 1
-    sure = found[found.scores >= 0.6 * found.scores.max()]
-    return float(np.median(class_sizes[sure.classes] / box_sizes(sure.boxes)))
+def _busiest_windows(photo: np.ndarray, factor: float, tile: int) -> np.ndarray:
+    """Ranked by detail of about a grain's size. A median leaves the rim of the field of view out of that."""
+    small = resize(photo, scaled_size(size_of(photo), factor / COARSE))
+    detail = cv2.absdiff(small, cv2.medianBlur(small, 11)).astype(np.float32) ** 2
+    windows = np.array(tile_windows(size_of(small), tile // COARSE))
+    busyness = [detail[y0:y1, x0:x1].sum() for x0, y0, x1, y1 in windows]
+    return windows[np.argsort(busyness, kind="stable")[::-1]] * COARSE / factor

@@ -18,6 +18,7 @@ CARD, WEIGHTS = "run.json", "model.safetensors"
 
 class TrainingData(BaseModel):
     path: Path
+    digest: str  # of its train annotations
     scale_id: str
     factor: float  # the network's pixels per pixel of the set
 

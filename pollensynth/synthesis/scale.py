@@ -12,6 +12,7 @@ from pollensynth.recipe import SynthesisSpec
 
 FREE_SIZES = (0.5, 2.0)  # times the median: the range for grains whose true size is unknown
 MAX_ENLARGEMENT = 1.5  # of such a grain, beyond which it would be a blur
+MAX_SCALED_PIXELS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,18 @@ def choose_scale(found: Harvest, spec: SynthesisSpec) -> Scale:
         factors = dict.fromkeys(factors, 1.0)
         same_scale = len({calibration.get(source) for source in used}) == 1
         um_per_px = calibration.get(min(used)) if same_scale else None
+    _refuse_giants(found, factors)
     return Scale(grain_px, um_per_px if used <= calibration.keys() else None, factors)
+
+
+def _refuse_giants(found: Harvest, factors: dict[str, float]) -> None:
+    for image in found.readable:
+        factor = factors.get(image.source, 1)
+        if image.size[0] * image.size[1] * factor**2 > MAX_SCALED_PIXELS:
+            raise UserError(
+                f"{image.path} would have over {MAX_SCALED_PIXELS // 10**6} megapixels at the set's scale "
+                f"(×{factor:.3g}). Check the source's um_per_px and boxes, or lower synthesis.grain_px."
+            )
 
 
 def _grain_sizes(found: Harvest) -> tuple[dict[str, list[float]], list[str]]:

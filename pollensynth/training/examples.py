@@ -28,6 +28,7 @@ class Examples:
         """The set is resized so that its median class has grains of `grain_px`."""
         annotations = dataset.read("train")
         self.dataset, self.class_names = dataset, annotations.class_names
+        self.digest = dataset.train_digest
         index_of = {name: index for index, name in enumerate(self.class_names)}
         regions = [region for image in annotations.images for region in image.regions or ()]
         boxes = as_boxes([region.box_xyxy for region in regions])
@@ -71,5 +72,7 @@ class Examples:
             um_per_px=dataset.um_per_px and dataset.um_per_px / self.factor,
             class_sizes_px=self.class_sizes,
             largest_grain_px=self.largest,
-            data=TrainingData(path=dataset.root.resolve(), scale_id=dataset.scale_id, factor=self.factor),
+            data=TrainingData(
+                path=dataset.root.resolve(), digest=self.digest, scale_id=dataset.scale_id, factor=self.factor
+            ),
         )

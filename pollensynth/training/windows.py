@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
-from pollensynth.boxes import MIN_VISIBLE_SHARE, box_centres, crop_boxes
+from pollensynth.boxes import MIN_VISIBLE_SHARE, box_centres, box_sizes, crop_boxes
 from pollensynth.images import size_of
 from pollensynth.training.augment import augment_pixels
 from pollensynth.training.config import TrainConfig
@@ -43,10 +43,17 @@ class Windows(Dataset[Batch]):
         self.examples, self.config, self.seed = examples, config, seed
         items = examples.items
         self.owners = np.repeat(np.arange(len(items)), [len(item.boxes) for item in items])
-        self.centres = box_centres(np.vstack([item.boxes for item in items]))
+        boxes = np.vstack([item.boxes for item in items])
+        self.centres = box_centres(boxes)
         classes = np.concatenate([item.classes for item in items])
         _, kinds, counts = np.unique(classes, return_inverse=True, return_counts=True)
         self.cumulative_weights = np.cumsum((classes != CROWD) / counts[kinds] ** config.balance)
+        # Where a class's size is true it varies little, and so must the zoom. Elsewhere size must be no cue.
+        log_sizes = np.log(box_sizes(boxes) + 1)
+        spreads = [
+            np.diff(np.quantile(log_sizes[kinds == kind], (0.5, 0.9)))[0] for kind in range(len(counts))
+        ]
+        self.log_zooms = np.maximum(np.log1p(config.augment.scale), 0.75 * np.array(spreads))[kinds]
 
     def __getitem__(self, request: tuple[int, bool]) -> Batch:
         step, mosaic_allowed = request
@@ -76,8 +83,8 @@ class Windows(Dataset[Batch]):
 
     def _view(self, width: int, height: int, rng: np.random.Generator) -> View:
         """Part of one image, in any of its eight orientations and a little larger or smaller."""
-        example, target = self._aim(rng)
-        zoom = (1 + self.config.augment.scale) ** rng.uniform(-1, 1)
+        example, target, log_zoom = self._aim(rng)
+        zoom = np.exp(rng.uniform(-log_zoom, log_zoom))
         turn = np.eye(2)[rng.permutation(2)] * rng.choice([-zoom, zoom], 2)
         reach = np.abs(turn).T @ (width, height) / (2 * zoom**2)
         centre = target + reach * rng.uniform(-0.7, 0.7, 2)
@@ -90,13 +97,14 @@ class Windows(Dataset[Batch]):
         view = warp(self.examples.pixels(example), example, turn, centre, (width, height))
         return view._replace(pixels=augment_pixels(view.pixels, self.config.augment, rng))
 
-    def _aim(self, rng: np.random.Generator) -> tuple[Example, np.ndarray]:
+    def _aim(self, rng: np.random.Generator) -> tuple[Example, np.ndarray, float]:
+        """An image, a point in it, and how far to zoom."""
         items = self.examples.items
         if rng.random() < ANYWHERE_SHARE:
             example = items[rng.integers(len(items))]
-            return example, rng.uniform(0, example.size)
+            return example, rng.uniform(0, example.size), np.log1p(self.config.augment.scale)
         grain = np.searchsorted(self.cumulative_weights, rng.random() * self.cumulative_weights[-1], "right")
-        return items[self.owners[grain]], self.centres[grain]
+        return items[self.owners[grain]], self.centres[grain], self.log_zooms[grain]
 
 
 def warp(

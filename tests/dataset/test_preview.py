@@ -18,7 +18,7 @@ def test_a_second_preview_replaces_only_its_own_sheets(recipe, tmp_path):
     out = tmp_path / "look"
     first = preview(recipe, out, workers=1)
     assert {"cutouts-01.jpg", "scenes-01.jpg"} <= {path.name for path in first}
-    assert sorted(tmp_path.rglob("*")) == sorted([out, *first])
+    assert sorted(tmp_path.rglob("[!.]*")) == sorted([out, *first])
     for path in first:
         red, green, blue = np.asarray(Image.open(path), int).transpose(2, 0, 1)
         outlined = (red - green > 120) if "rejected" in path.name else (green - red > 120) & (green > blue)

@@ -9,7 +9,7 @@ SIZE, TILE, OVERLAP = (400, 300), 160, 50
 
 
 def merged(boxes):
-    """What a perfect detector reports, when it also boxes the cut grains and names another class in each tile."""
+    """From a perfect detector that also boxes the cut grains, and names another class in each tile."""
     windows = tile_windows(SIZE, TILE, OVERLAP)
     parts = []
     for number, window in enumerate(windows):

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from pollensynth.boxes import as_boxes, box_iou
+from pollensynth.grains.clutter import find_clutter
+from pollensynth.grains.harvest import harvest
+from pollensynth.grains.illumination import boxed_lighting
+from pollensynth.grains.shapes import resize_mask
+from pollensynth.recipe import Recipe
+from pollensynth.sources.collect import collect_sources
+from pollensynth.synthesis.plates import clean_plate
+from tests.shapes import PINK, SLIDE, blob, box_of, photograph, save
+
+SIZE = (900, 700)
+GRAINS = [
+    blob(SIZE, centre, 30)
+    for centre in [(100, 100), (300, 120), (359, 120), (600, 500), (700, 200), (150, 560)]
+]
+SPECK = blob(SIZE, (450, 350), 4, stretch=4)
+STAINS = pytest.mark.parametrize(
+    "stain", [PINK, (0.5, 0.7, 0.95), (0.8, 0.8, 0.8)], ids=["pink", "blue", "grey"]
+)
+
+
+@STAINS
+def test_an_unboxed_grain_is_a_hole_and_a_speck_is_debris(stain):
+    photo, boxes = photograph([*GRAINS, SPECK], stain), as_boxes([box_of(grain) for grain in GRAINS[:-1]])
+    clutter = find_clutter(photo, boxed_lighting(photo, boxes, 60), boxes, 60)
+    holes = resize_mask(clutter.holes, SIZE)
+    assert all(holes[grain].all() for grain in GRAINS)
+    assert holes.mean() < 0.1
+    assert len(clutter.debris) == 1
+    assert box_iou(clutter.debris, as_boxes(box_of(SPECK))) > 0.4
+
+
+@STAINS
+def test_fields_give_their_grains_and_a_clean_background(tmp_path, stain):
+    save(tmp_path / "Betula" / "slide.png", photograph([*GRAINS, SPECK], stain))
+    recipe = Recipe(sources=[{"name": "reference", "format": "fields", "path": tmp_path}])
+    found = harvest(collect_sources(recipe).images, recipe, workers=1)
+    assert {cutout.label for cutout in found.cutouts} == {"Betula"}
+    boxes = as_boxes([cutout.facts.box_xyxy for cutout in found.cutouts])
+    assert len(boxes) == len(GRAINS)
+    assert (box_iou(boxes, as_boxes([box_of(grain) for grain in GRAINS])).max(axis=0) > 0.6).all()
+    plate = clean_plate(found.backdrops[0], 1, 640).pixels
+    for grain in GRAINS:
+        assert np.abs(plate[grain].astype(int) - SLIDE).max() < 12
+        assert plate[grain].std(axis=0).min() > 0.7, "the patch is smoother than the slide"

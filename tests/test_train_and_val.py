@@ -1,0 +1,150 @@
+"""One short training through the command line, and what `val` makes of it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from pollensynth.boxes import as_boxes
+from pollensynth.errors import UserError
+from pollensynth.evaluation.metrics import Truth
+from pollensynth.evaluation.validate import validate
+from pollensynth.images import read_rgb, resize
+from pollensynth.training.config import TrainConfig
+from pollensynth.training.train import train
+from tests.evaluation.oracle import coco_precisions
+from tests.shapes import save
+
+
+def pollensynth(*arguments, cwd=None):
+    command = [sys.executable, "-c", "from pollensynth.cli.app import main; main()", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def run(small_set, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("work")
+    shutil.copytree(small_set.root, folder / "data" / "small")
+    result = pollensynth("train", "--steps", 250, "--set", "size=128", "--set", "grain_px=24", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    assert "This will take about" in result.stderr
+    return folder / result.stdout.strip()
+
+
+def photos(small_set, folder, zoom, rename=str.upper):
+    """The val scenes as someone's photos: four to a photo, at another scale, with other ids and spellings."""
+    images = small_set.read("val").images
+    names = sorted(small_set.manifest["classes"], reverse=True)
+    document = {"images": [], "annotations": []}
+    document["categories"] = [{"id": 5 * index, "name": rename(name)} for index, name in enumerate(names)]
+    for number in range(len(images) // 4):
+        row = images[4 * number : 4 * number + 4]
+        size = (round(1024 * zoom), round(256 * zoom))
+        save(folder / f"{number}.png", resize(np.hstack([read_rgb(image.path) for image in row]), size))
+        document["images"].append({"id": number, "file_name": f"{number}.png"})
+        for place, region in ((place, region) for place, image in enumerate(row) for region in image.regions):
+            x0, y0, x1, y1 = region.box_xyxy
+            bbox = [zoom * value for value in (x0 + 256 * place, y0, x1 - x0, y1 - y0)]
+            entry = {"image_id": number, "category_id": 5 * names.index(region.label), "bbox": bbox}
+            document["annotations"].append(entry)
+    (folder / "boxes.json").write_text(json.dumps(document))
+    return folder / "boxes.json"
+
+
+def test_it_learns_and_scores_as_pycocotools_does(run, small_set):
+    printed = json.loads(pollensynth("val", run, "--json").stdout)
+    assert printed["map50"] > 0.6
+    assert printed["real"] is None
+    result = validate(run, small_set.root)
+    pairs = []
+    for image in small_set.read("val").images:
+        classes = np.array([result.class_names.index(region.label) for region in image.regions], int)
+        truth = Truth(as_boxes([region.box_xyxy for region in image.regions]), classes, classes < 0)
+        pairs.append((truth, result.guesses[image.path]))
+    expected = coco_precisions(pairs)
+    assert [printed[key] for key in ("map50", "map75", "map")] == pytest.approx(
+        np.mean([*expected.values()], 0)
+    )
+    assert {name: row["map"] for name, row in printed["per_class"].items()} == pytest.approx(
+        {result.class_names[index]: row[2] for index, row in expected.items()}
+    )
+
+
+@pytest.mark.parametrize("zoom", [0.6, 2.5])
+def test_photos_at_another_scale_are_brought_to_the_models(run, small_set, tmp_path, zoom):
+    file = photos(small_set, tmp_path, zoom)
+    told, estimated = validate(run, file, um_per_px=small_set.um_per_px / zoom), validate(run, file)
+    assert told.scale_factor == pytest.approx(validate(run).scale_factor / zoom)
+    assert estimated.scale_factor == pytest.approx(told.scale_factor, rel=0.15)
+    assert min(told.real.map50, estimated.real.map50) > 0.55
+
+
+def test_unknown_classes_are_an_error_unless_classes_are_ignored(run, small_set, tmp_path):
+    file = photos(small_set, tmp_path, 1, rename=lambda name: name[::-1])
+    with pytest.raises(UserError, match="--agnostic"):
+        validate(run, file)
+    assert validate(run, file, grain_px=40, agnostic=True).overall.map50 > 0.7
+
+
+def test_a_run_is_never_overwritten(run, small_set):
+    before = (run / "model.safetensors").read_bytes()
+    with pytest.raises(UserError, match="in use"):
+        train(small_set.root, out=run, steps=1)
+    assert (run / "model.safetensors").read_bytes() == before
+
+
+def test_a_seed_repeats_a_training(small_set, tmp_path):
+    config = TrainConfig(size=64, grain_px=16, batch=2, steps=3)
+    weights = [
+        (train(small_set.root, config, tmp_path / name, seed=seed).folder / "model.safetensors").read_bytes()
+        for name, seed in [("a", 0), ("b", 0), ("c", 1)]
+    ]
+    assert weights[0] == weights[1] != weights[2]
+
+
+def test_a_time_budget_ends_the_schedule(small_set, tmp_path):
+    run = train(small_set.root, TrainConfig(size=64, batch=2, steps=10**9), tmp_path, minutes=1e-9)
+    assert run.card.training["steps"] == 1
+
+
+def test_a_loss_that_blows_up_stops_with_a_message(small_set, tmp_path):
+    with pytest.raises(UserError, match="not finite"):
+        train(small_set.root, TrainConfig(size=64, batch=2, steps=25, learning_rate=1e30), tmp_path)
+    assert not (tmp_path / "run.json").exists()
+
+
+def test_a_damaged_run_is_named(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(UserError, match="damaged"):
+        validate(copy)
+
+
+def test_model_info():
+    assert (
+        json.loads(pollensynth("model", "info", "--classes", 120, "--json").stdout)["parameters"] == 3_892_588
+    )
+
+
+def test_a_mistake_gets_one_line_and_no_traceback(tmp_path):
+    result = pollensynth("build", "missing.yaml", cwd=tmp_path)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert "missing.yaml" in result.stderr
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys, pollensynth.cli.app; print({'torch', 'fiftyone', 'numpy', 'cv2'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_rebuilt_set_is_not_scored_unasked(small_set, tmp_path):
+    root = shutil.copytree(small_set.root, tmp_path / "set")
+    run = train(root, TrainConfig(size=64, batch=2, steps=1), tmp_path / "run")
+    shutil.copy(root / "annotations" / "instances_val.json", root / "annotations" / "instances_train.json")
+    with pytest.raises(UserError, match="rebuilt"):
+        validate(run.folder)
