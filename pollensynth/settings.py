@@ -87,7 +87,7 @@ def _parse(content: bytes | str, where: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(
             f"{where}{line}: not valid YAML: {error.problem}. "
-            "Indent with spaces, and put text that has a backslash or a colon in single quotes."
+            "Indent with plain spaces, and put text that has a backslash or a colon in single quotes."
         ) from None
     except yaml.YAMLError:
         raise UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None

@@ -38,7 +38,7 @@ def test_overrides_reach_into_sections_and_lists(load):
     [
         (SOURCES + "synthesis: {imges: 5}", [], "synthesis: unknown key 'imges'. Did you mean 'images'"),
         (SOURCES + SOURCES, [], "line 3.*'sources' is given twice"),
-        ("sources:\n\t- use: cretan", [], "line 2.*Indent with spaces"),
+        ("sources:\n\t- use: cretan", [], "line 2.*Indent with plain spaces"),
         ("", [], "key: value"),
         ("name: lab", [], "sources: Field required"),
         (SOURCES + "name: ../elsewhere", [], "no slash"),

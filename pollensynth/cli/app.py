@@ -28,6 +28,8 @@ app.add_typer(model.app, name="model")
 
 
 def main() -> None:
+    # A label that the console cannot show must not undo finished work.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except UserError as error:

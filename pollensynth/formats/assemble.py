@@ -66,6 +66,7 @@ def assemble(
     if trail:
         trail.records += (record for claims in by_image.values() for record in claims)
     annotations = Annotations([], list(class_names))
+    size: tuple[int, int] | None
     for path, claims in by_image.items():
         record = claims[0]
         with noting(trail, record.file):

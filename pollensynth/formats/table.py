@@ -97,7 +97,8 @@ def _records(file: Path, rows: Rows, layout: _Layout, finder: ImageFinder) -> li
     _refuse_grouped_digits(file, entries)
     names = dict.fromkeys(entry["file"] for entry in entries.values())
     images = {name: finder.locate(name, file) for name in names}
-    regions, sizes = defaultdict(list), {}
+    regions: dict[Path, list[Region]] = defaultdict(list)
+    sizes = {}
     for line, entry in entries.items():
         with parsing(f"{file}, line {line}", "as a box"):
             regions[images[entry["file"]]] += _regions(entry)

@@ -61,8 +61,8 @@ def _erase(pixels: np.ndarray, lighting: Lighting, holes: np.ndarray, grain_px: 
     weight = cv2.blur(cv2.dilate(holes, disc(soft)).astype(np.float32), (2 * soft - 1, 2 * soft - 1))
     smooth = resize(cv2.convertScaleAbs(lighting.colour), size)
     x0, y0, x1, y1 = _barest_square(pixels, lighting, weight > 0, grain_px)
-    texture = pixels[y0:y1, x0:x1].astype(np.int16) - cv2.blur(pixels[y0:y1, x0:x1], (15, 15))
-    texture = cv2.copyMakeBorder(texture, 0, size[1] - (y1 - y0), 0, size[0] - (x1 - x0), cv2.BORDER_REFLECT)
+    bare = pixels[y0:y1, x0:x1].astype(np.int16) - cv2.blur(pixels[y0:y1, x0:x1], (15, 15))
+    texture = cv2.copyMakeBorder(bare, 0, size[1] - (y1 - y0), 0, size[0] - (x1 - x0), cv2.BORDER_REFLECT)
     share = resize(np.maximum(weight, holes), size)
     return cv2.blendLinear(cv2.add(smooth, texture, dtype=cv2.CV_8U), pixels, share, 1 - share)
 
