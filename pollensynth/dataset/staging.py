@@ -1,6 +1,7 @@
 """Building beside the destination, and putting the result in place only when it is whole."""
 
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,8 @@ def staged(
     """
     destination = destination.resolve()
     workshop = destination.with_name(f".{destination.name}.pollensynth")
-    new, old = workshop / "new", workshop / "old"
+    # The workers of a killed build may live on for a while, and must not write into this one.
+    new, old = workshop / f"new-{uuid.uuid4().hex}", workshop / "old"
     _refuse_foreign(destination, replaceable, what)
     workshop.mkdir(parents=True, exist_ok=True)
     lock = FileLock(workshop / "lock", timeout=0)
@@ -42,7 +44,7 @@ def staged(
             f"{destination}: another command is writing here. Wait for it, or use --out."
         ) from None
     try:
-        _settle(destination, old, new, replaceable)
+        _settle(destination, old, replaceable)
         new.mkdir()
         yield new
         (new / OUTPUT_MARK).touch()
@@ -52,7 +54,7 @@ def staged(
         new.rename(destination)
     finally:
         try:
-            _settle(destination, old, new, replaceable)
+            _settle(destination, old, replaceable)
             shutil.rmtree(workshop, ignore_errors=True)
         finally:
             lock.release()
@@ -68,7 +70,7 @@ def _refuse_foreign(destination: Path, replaceable: Replaceable, what: str) -> N
         )
 
 
-def _settle(destination: Path, old: Path, new: Path, replaceable: Replaceable) -> None:
+def _settle(destination: Path, old: Path, replaceable: Replaceable) -> None:
     """Finish or undo a replacement, even one that was killed. Files that users added move to the new set."""
     if old.exists() and not destination.exists():
         old.rename(destination)
@@ -78,6 +80,7 @@ def _settle(destination: Path, old: Path, new: Path, replaceable: Replaceable) -
             if path.is_symlink() or path.is_file():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(target.with_stem(f"{target.stem}-kept") if target.exists() else target)
-    for folder in (old, new):
-        if folder.exists():
-            shutil.rmtree(folder)
+    if old.exists():
+        shutil.rmtree(old)
+    for unfinished in old.parent.glob("new-*"):
+        shutil.rmtree(unfinished, ignore_errors=True)

@@ -70,8 +70,8 @@ def cut_crop(pixels: np.ndarray, known_mask: np.ndarray | None = None) -> Cut:
         outline, illumination = _outline_crop(small, colour, dark_field)
         effect = effect_of(kept, resize(illumination, size_of(kept)), dark_field)
     else:
-        outline, dark_field = Outline(resize_mask(known_mask, size_of(small)), 1.0), False
-        effect = _masked_effect(kept, resize_mask(known_mask, size_of(kept)))
+        outline = Outline(resize_mask(known_mask, size_of(small)), 1.0)
+        effect, dark_field = _masked_effect(kept, resize_mask(known_mask, size_of(kept)))
     quality = judge(effect, outline, pixels.shape[1], hidden_share=0, dark_field=dark_field)
     return finish_cut(effect, outline.mask, dark_field, pixels.shape[1], quality)
 
@@ -89,13 +89,14 @@ def _close_in(pixels: np.ndarray) -> np.ndarray:
     return pixels[y0 : y1 + 1, x0 : x1 + 1]
 
 
-def _masked_effect(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Editors blank what is transparent. Then the grain's brightest parts are the only guide to the lamp."""
-    outside = pixels[mask == 0]
-    colour = np.median(outside, axis=0)
-    if colour.max() < DARK_FIELD_LEVEL or np.ptp(outside, axis=0).max() < 2:
-        colour = np.full(3, max(np.quantile(pixels[mask > 0].max(axis=1), 0.99), BRIGHT_SLIDE_LEVEL))
-    return np.where(mask[..., None], effect_of(pixels, colour.astype(np.float32), False), np.float32(1))
+def _masked_effect(pixels: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The effect inside the mask, and whether the field is dark."""
+    low, colour, high = np.quantile(pixels[mask == 0], (0.25, 0.5, 0.75), axis=0).astype(np.float32)
+    if np.array_equal(low, high):
+        # An editor has blanked the slide, so the grain's brightest parts are the only guide to the lamp.
+        colour[:] = max(np.quantile(pixels[mask > 0].max(axis=1), 0.99), BRIGHT_SLIDE_LEVEL)
+    dark_field = bool(colour.max() < DARK_FIELD_LEVEL)
+    return np.where(mask[..., None], effect_of(pixels, colour, dark_field), np.float32(1)), dark_field
 
 
 def _outline_crop(small: np.ndarray, colour: np.ndarray, dark_field: bool) -> tuple[Outline, np.ndarray]:

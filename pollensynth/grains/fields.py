@@ -8,8 +8,8 @@ import numpy as np
 
 from pollensynth.boxes import as_boxes, grow_boxes
 from pollensynth.grains.cutting import CutFacts
-from pollensynth.grains.illumination import lighting_from
-from pollensynth.grains.optics import DARK_FIELD_LEVEL, contrast_of, effect_of
+from pollensynth.grains.illumination import is_dark_field, lighting_from
+from pollensynth.grains.optics import contrast_of, effect_of
 from pollensynth.grains.shapes import disc, fit, outline_solidity
 from pollensynth.images import resize, size_of
 
@@ -37,8 +37,7 @@ def _foreground(small: np.ndarray) -> np.ndarray:
     thumbnail = cv2.medianBlur(fit(small, THUMBNAIL_PX), 5)
     # Clumps can be a third of the photo wide, too much for a median but not for a closing.
     reach = THUMBNAIL_PX // 6
-    dark_field = np.quantile(thumbnail.max(axis=2), 0.9) < DARK_FIELD_LEVEL
-    operation, outside = (cv2.MORPH_OPEN, 255) if dark_field else (cv2.MORPH_CLOSE, 0)
+    operation, outside = (cv2.MORPH_OPEN, 255) if is_dark_field(thumbnail) else (cv2.MORPH_CLOSE, 0)
     padded = np.pad(thumbnail, ((reach, reach), (reach, reach), (0, 0)), constant_values=outside)
     bare = cv2.morphologyEx(padded, operation, disc(reach))[reach:-reach, reach:-reach]
     lighting = lighting_from(bare.astype(np.float32))

@@ -98,11 +98,18 @@ def photo_lighting(pixels: np.ndarray, covered: np.ndarray, grain_px: float) -> 
     return lighting_from(colour.astype(np.float32))
 
 
+def is_dark_field(photo: np.ndarray) -> bool:
+    """Judged on the middle, as a bright field can have a black surround and a dark one many bright grains."""
+    height, width = photo.shape[:2]
+    middle = photo[height // 4 : height - height // 4, width // 4 : width - width // 4]
+    return bool(np.quantile(middle.max(axis=2), 0.6) < DARK_FIELD_LEVEL)
+
+
 def black_surround(pixels: np.ndarray, grain_px: float) -> np.ndarray:
     """Where a bright-field photo is black, out to its border and over more than a grain."""
     brightness = pixels.max(axis=2)
     level = np.quantile(brightness[::2, ::2], 0.9)
-    black = (brightness < 0.2 * level) & (level >= DARK_FIELD_LEVEL)
+    black = (brightness < 0.2 * level) & (not is_dark_field(pixels))
     _, parts, stats, _ = cv2.connectedComponentsWithStats(black.astype(np.uint8))
     outer = np.unique(np.concatenate([parts[0], parts[-1], parts[:, 0], parts[:, -1]]))
     return black & np.isin(parts, outer[stats[outer, cv2.CC_STAT_AREA] > (2 * grain_px) ** 2])
@@ -111,7 +118,7 @@ def black_surround(pixels: np.ndarray, grain_px: float) -> np.ndarray:
 def lighting_from(colour: np.ndarray) -> Lighting:
     brightness = colour.max(axis=2)
     level = np.quantile(brightness, 0.9)
-    dark_field = bool(level < DARK_FIELD_LEVEL)
+    dark_field = is_dark_field(colour)
     lit = cv2.erode((dark_field | (brightness > 0.55 * level)).astype(np.uint8), disc(2)).astype(bool)
     # Medians leave steps of one grey level, which a blur takes out away from the edge of the field.
     return Lighting(np.where(lit[..., None], cv2.blur(colour, (5, 5)), colour), lit, dark_field)

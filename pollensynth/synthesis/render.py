@@ -40,8 +40,12 @@ def render_scene(
     instances = []
     for paste in plan.pastes:
         sprite = load_sprite(paste.cutout.pixels, paste.size_range[1])
-        pose = _random_pose(paste.size_range, places[paste.cutout.label], rng)
-        centre = layout.place(sprite.radii_at(pose), clustering if paste.cutout.label else DEBRIS_CLUSTERING)
+        chance = clustering if paste.cutout.label else DEBRIS_CLUSTERING
+        # A grain that finds no room tries again at its smallest, so that its class keeps its planned count.
+        for place in places[paste.cutout.label], 0:
+            pose = _random_pose(paste.size_range, place, rng)
+            if (centre := layout.place(sprite.radii_at(pose), chance)) is not None:
+                break
         if centre is not None:
             patch, x, y = sprite.draw(pose, centre)
             effect = (

@@ -59,6 +59,14 @@ def test_a_given_mask_is_used_as_it_is():
     assert overlap(cut_crop(photograph([SHAPES["round"]]), half).mask > 0, half) > 0.97
 
 
+@pytest.mark.parametrize("blank", [0, 255])
+def test_a_grain_on_a_blanked_background_is_still_bright_field(blank):
+    pixels = np.where(SHAPES["round"][..., None], photograph([SHAPES["round"]]), np.uint8(blank))
+    cut = cut_crop(pixels, SHAPES["round"])
+    assert not cut.facts.dark_field
+    np.testing.assert_allclose(cut.effect[60:100, 60:100].mean(axis=(0, 1)), PINK, atol=0.05)
+
+
 @pytest.mark.parametrize(
     "pixels",
     [

@@ -46,3 +46,13 @@ def test_fields_give_their_grains_and_a_clean_background(tmp_path, stain):
     for grain in GRAINS:
         assert np.abs(plate[grain].astype(int) - SLIDE).max() < 12
         assert plate[grain].std(axis=0).min() > 0.7, "the patch is smoother than the slide"
+
+
+def test_a_crowded_dark_field_is_not_taken_for_a_black_surround(tmp_path):
+    grains = [blob(SIZE, (x, y), 30) for x in range(60, 850, 110) for y in range(60, 650, 110)]
+    save(tmp_path / "Betula" / "slide.png", photograph(grains, (15, 13, 9), slide=(10, 10, 14)))
+    recipe = Recipe(sources=[{"name": "reference", "format": "fields", "path": tmp_path}])
+    found = harvest(collect_sources(recipe).images, recipe, workers=1)
+    assert [cutout.facts.dark_field for cutout in found.cutouts] == [True] * len(grains)
+    assert found.backdrops[0].ground.dark_field
+    assert clean_plate(found.backdrops[0], 1, 640).pixels.max() < 30
