@@ -1,6 +1,6 @@
 """One model of the 72 real classes: what a leaky split adds to its score, and whether it leans on size.
 
-python benchmarks/classes.py OUT [--steps 4000]
+python benchmarks/classes.py OUT [--steps 3000]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pollensynth.dataset.folder import annotation_file
 from pollensynth.evaluation.validate import Validation, validate
 from pollensynth.formats.coco import read_coco
 from pollensynth.models.run import load_run
+from pollensynth.training.config import load_config
 from pollensynth.training.train import train
 
 HERE = Path(__file__).parent
@@ -50,11 +51,12 @@ def class_accuracy(result: Validation, file: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--set", nargs="*", default=[], help="Overrides of train/cpu.yaml.")
     options = parser.parse_args()
     root = build(HERE / "72class.yaml", options.out / "set").root
     leaky, val = hold_out_scenes(root), annotation_file(root, "val")
-    run = train(root, "cpu", options.out / "run", steps=options.steps).folder
+    run = train(root, load_config("cpu", options.set), options.out / "run", steps=options.steps).folder
     for name, file in ("split after synthesis", leaky), ("split before synthesis", val):
         scores = validate(run, file).synthetic
         print(f"{name}: mAP@.5 {scores.map50:.3f}, mAP@.5:.95 {scores.map:.3f} on {scores.images} scenes")

@@ -1,6 +1,6 @@
 """How well each way of making a training set does on real photos, at equal steps.
 
-    python benchmarks/transfer.py OUT [--methods NAME ...] [--seeds 0 1 2] [--steps 1000]
+    python benchmarks/transfer.py OUT [--methods NAME ...] [--seeds 0 1 2] [--steps 750]
 
 Each result is kept in OUT, so a stopped run goes on where it was, and several can share the folder.
 """
@@ -19,6 +19,7 @@ from baselines import Mask, alpha_renderer, outline, rectangle, threshold
 from pollensynth.build import build
 from pollensynth.evaluation.validate import validate
 from pollensynth.recipe import load_recipe
+from pollensynth.training.config import TrainConfig, load_config
 from pollensynth.training.train import train
 
 HERE = Path(__file__).parent
@@ -49,14 +50,14 @@ METHODS = {
 }
 
 
-def measure(method: Method, seed: int, steps: int, work: Path, photos: Path) -> dict:
+def measure(method: Method, seed: int, steps: int, config: TrainConfig, work: Path, photos: Path) -> dict:
     """The seed picks the grains, the scenes, the first weights and the batches."""
     recipe = load_recipe(HERE / f"{method.recipe}.yaml", [*method.overrides, f"seed={seed}"])
     renderer = method.mask and alpha_renderer(recipe.sources[0].path, method.mask)
     shutil.rmtree(work, ignore_errors=True)
     with patch("pollensynth.synthesis.scenes.render_scene", renderer) if renderer else nullcontext():
         build(recipe, work / "set", workers=1)
-    run = train(work / "set", "cpu", work / "run", steps=steps, seed=seed)
+    run = train(work / "set", config, work / "run", steps=steps, seed=seed)
     shutil.rmtree(work / "set")
     result = validate(run.folder, photos, agnostic=method.agnostic)
     return asdict(result.overall) | {"scale_factor": result.scale_factor}
@@ -76,14 +77,16 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=750)
     parser.add_argument("--photos", type=Path, default=TEST_PHOTOS, help="The COCO set to score on.")
+    parser.add_argument("--set", nargs="*", default=[], help="Overrides of train/cpu.yaml.")
     options = parser.parse_args()
+    config = load_config("cpu", options.set)
     for seed in options.seeds:
         for name in options.methods:
             work = options.out / f"{name}-{options.steps}-{seed}"
             if not work.with_suffix(".json").exists():
-                result = measure(METHODS[name], seed, options.steps, work, options.photos)
+                result = measure(METHODS[name], seed, options.steps, config, work, options.photos)
                 work.with_suffix(".json").write_text(json.dumps(result, indent=2))
     print_table(options.out, options.steps)
 

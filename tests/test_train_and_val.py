@@ -7,12 +7,14 @@ import sys
 
 import numpy as np
 import pytest
+from torch.nn import BatchNorm2d
 
 from pollensynth.boxes import as_boxes
 from pollensynth.errors import UserError
 from pollensynth.evaluation.metrics import Truth
 from pollensynth.evaluation.validate import validate
 from pollensynth.images import read_rgb, resize
+from pollensynth.models.hieraedgenet import HieraEdgeNet
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.train import train
 from tests.evaluation.oracle import coco_precisions
@@ -148,3 +150,15 @@ def test_a_rebuilt_set_is_not_scored_unasked(small_set, tmp_path):
     shutil.copy(root / "annotations" / "instances_val.json", root / "annotations" / "instances_train.json")
     with pytest.raises(UserError, match="rebuilt"):
         validate(run.folder)
+
+
+def test_the_end_of_the_schedule_trains_on_the_stored_statistics(small_set, tmp_path, monkeypatch):
+    modes, forward = [], HieraEdgeNet.forward
+
+    def spy(network, pixels):
+        modes.append({module.training for module in network.modules() if isinstance(module, BatchNorm2d)})
+        return forward(network, pixels)
+
+    monkeypatch.setattr(HieraEdgeNet, "forward", spy)
+    train(small_set.root, TrainConfig(size=64, batch=2, steps=10), tmp_path)
+    assert modes == [{True}] * 8 + [{False}] * 2

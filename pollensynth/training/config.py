@@ -28,6 +28,7 @@ class TrainConfig(Settings):
     weight_decay: NonNegativeFloat = 0.05
     class_loss: Literal["focal", "bce"] = "focal"
     class_gain: PositiveFloat = 4
+    frozen_norms: float = Field(0.2, ge=0, le=0.9)  # the last share of the schedule; see freeze_norms
     balance: float = Field(0.5, ge=0, le=1)  # 0 draws grains as the set has them; 1 draws all classes alike
     augment: Augmentation = Augmentation()
 

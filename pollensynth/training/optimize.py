@@ -87,6 +87,18 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
+def freeze_norms(network: nn.Module) -> None:
+    """Normalise from now on as inference does.
+
+    In a small batch an odd window, such as one that is mostly black, sets the very statistics that
+    tame it. With stored statistics it grows from layer to layer into sure, false boxes. Only by
+    training on those statistics does the network meet that fault and unlearn it.
+    """
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.eval()
+
+
 class WeightAverage:
     """An exponential moving average whose memory grows with the training, to about its last tenth."""
 

@@ -18,7 +18,7 @@ from pollensynth.training.config import TrainConfig, load_config
 from pollensynth.training.examples import Examples
 from pollensynth.training.log import LossLog
 from pollensynth.training.loss import detection_loss
-from pollensynth.training.optimize import Optimiser, WeightAverage
+from pollensynth.training.optimize import Optimiser, WeightAverage, freeze_norms
 from pollensynth.training.schedule import Schedule
 from pollensynth.training.windows import Windows, load_batches
 
@@ -104,11 +104,15 @@ def _fit(
     config = windows.config
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimiser, average = Optimiser(network, config), WeightAverage(network)
+    frozen_from = 1 - config.frozen_norms
     requests = ((step, schedule.progress < config.augment.mosaic_until) for step in itertools.count())
     with (folder / "losses.csv").open("w", newline="", buffering=1) as file, progress_bar() as bar:
         log = LossLog(file, schedule)
         task = bar.add_task("Training", total=1)
         for batch in load_batches(windows, requests, device):
+            if schedule.progress >= frozen_from:
+                freeze_norms(network)
+                frozen_from = math.inf
             with autocast(device):
                 prediction = network(batch.pixels)
             losses = detection_loss(prediction, batch, config)

@@ -18,8 +18,7 @@ from pollensynth.training.config import TrainConfig
 from pollensynth.training.examples import CROWD, Example, Examples
 
 ANYWHERE_SHARE = 0.15  # of views are not aimed at a grain, so that bare slide and dirt are seen too
-# The Omni-Kernel scales by a window's mean, so a kind of window never seen gives wild boxes. This share
-# hangs far over the image's edge, and is mostly black like the tiles around a field of view.
+# This share hangs far over the image's edge, and is mostly black like the tiles around a field of view.
 OVERHANG_SHARE = 0.06
 PADDING = -2  # the class of the rows that fill a batch's box table
 

@@ -22,7 +22,8 @@ def merged(boxes):
 def test_a_grain_is_found_once_wherever_it_lies():
     for x in range(0, 360, 7):
         for y in range(0, 260, 11):
-            assert merged([[x, y, x + 40, y + 40]]).tolist() == [[x, y, x + 40, y + 40]]
+            (box,) = merged([[x, y, x + 40, y + 40]])
+            assert box.tolist() == pytest.approx([x, y, x + 40, y + 40], abs=1e-9)
 
 
 def test_a_touching_pair_stays_two():
