@@ -1,5 +1,6 @@
 """The one way that work is spread over processes."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -9,6 +10,9 @@ from pollensynth.console import track
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+# joblib replaces a worker whose caches have grown large. No result is lost, so users need not hear of it.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
 
 
 def parallel_map(
