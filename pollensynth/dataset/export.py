@@ -127,7 +127,13 @@ def _write_crops(root: Path, splits: Splits, class_names: list[str]) -> None:
             for number, grain in enumerate(_grains(image), 1):
                 name = f"{split}/{folders[grain.label]}/{image.path.stem}-{number:03}.jpg"
                 _write(root / name, encode_jpeg(_crop(pixels, grain, image.path)))
-                table.writerow([name, grain.label, split, image.synthetic, image.path.name, *grain.box_xyxy])
+                label, photo = _as_text(grain.label), _as_text(image.path.name)
+                table.writerow([name, label, split, image.synthetic, photo, *grain.box_xyxy])
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run it as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
 def _crop(pixels: np.ndarray, grain: Region, path: Path) -> np.ndarray:

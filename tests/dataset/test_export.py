@@ -105,6 +105,14 @@ def test_odd_class_names_stay_text(copied_set, tmp_path):
     assert all((tmp_path / "crops" / row["file"]).is_file() for row in rows)
 
 
+def test_a_label_is_no_formula_in_the_table_of_crops(copied_set, tmp_path):
+    for split in SPLITS:
+        copied_set.edit(split, lambda coco: coco["categories"][0].update(name="=1+1"))
+    export(copied_set.root, "crops", tmp_path / "crops")
+    rows = csv.DictReader((tmp_path / "crops/crops.csv").read_text("utf-8").splitlines())
+    assert {row["class"] for row in rows if "1+1" in row["class"]} == {"'=1+1"}
+
+
 def test_crowd_regions_follow_each_formats_rule(copied_set, tmp_path):
     def crowd(coco):
         base = {"image_id": 1, "category_id": 1}
