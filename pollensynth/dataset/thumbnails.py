@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from pollensynth.boxes import as_boxes
+from pollensynth.dataset.report_charts import KINDS
 from pollensynth.errors import UnreadableImage
 from pollensynth.formats.annotations import AnnotatedImage, Region
 from pollensynth.grains.harvest import Cutout
@@ -77,9 +78,8 @@ def class_gallery(images: list[AnnotatedImage]) -> dict[str, list[Thumbnail]]:
             with suppress(UnreadableImage):  # `check` lists these as faults
                 for region, pixels in zip(regions, _close_ups(image, regions), strict=True):
                     if pixels is not None:
-                        kind = "synthetic" if image.synthetic else "real"
                         origin = "/".join(image.path.parts[-2:])
-                        gallery[region.label].append(Thumbnail(pixels, kind, origin))
+                        gallery[region.label].append(Thumbnail(pixels, KINDS[image.synthetic], origin))
     return gallery
 
 

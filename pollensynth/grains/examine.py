@@ -9,7 +9,7 @@ import numpy as np
 from pollensynth.boxes import as_boxes, box_sizes
 from pollensynth.errors import UnreadableImage
 from pollensynth.formats.masks import decode_segmentation
-from pollensynth.grains.clutter import find_clutter
+from pollensynth.grains.clutter import Clutter, find_clutter
 from pollensynth.grains.cutting import Cut, cut_box, cut_crop
 from pollensynth.grains.debris import cut_debris_box, cut_debris_crop
 from pollensynth.grains.fields import find_objects, typical_of_field
@@ -69,8 +69,7 @@ def _examine_photo(pixels: np.ndarray, job: Job) -> Findings:
     if not job.wants_background:
         return write_entry(job.entry, cuts)
     clutter = find_clutter(pixels, lighting, boxes, grain_px)
-    debris = [cut_debris_box(pixels, lighting, box) for box in clutter.debris]
-    return _write_with_ground(job, cuts, debris, lighting, clutter.holes, grain_px)
+    return _write_with_ground(job, cuts, pixels, lighting, clutter, grain_px)
 
 
 def _examine_field(pixels: np.ndarray, job: Job) -> Findings:
@@ -90,13 +89,14 @@ def _examine_field(pixels: np.ndarray, job: Job) -> Findings:
     clutter = find_clutter(
         pixels, lighting, np.array([facts.box_xyxy for facts in clear])[typical], grain_px, covered
     )
-    debris = [cut_debris_box(pixels, lighting, box) for box in clutter.debris]
-    return _write_with_ground(job, cuts, debris, lighting, clutter.holes, grain_px)
+    return _write_with_ground(job, cuts, pixels, lighting, clutter, grain_px)
 
 
 def _write_with_ground(
-    job: Job, cuts: list[Cut], debris: list[Cut], lighting: Lighting, holes: np.ndarray, grain_px: float
+    job: Job, cuts: list[Cut], pixels: np.ndarray, lighting: Lighting, clutter: Clutter, grain_px: float
 ) -> Findings:
+    holes = clutter.holes
     if np.mean(lighting.lit_mask(size_of(holes)) & (holes == 0)) < MIN_FREE_SHARE:
         return write_entry(job.entry, cuts)
+    debris = [cut_debris_box(pixels, lighting, box) for box in clutter.debris]
     return write_entry(job.entry, cuts, debris, (Ground(lighting.dark_field, grain_px), holes))

@@ -72,19 +72,23 @@ def _add(result: Harvest, job: Job, findings: Findings) -> None:
     result.readable.append(image)
     if findings.ground:
         result.backdrops.append(Backdrop(image, findings.ground, str(job.entry)))
-    labels: list[str | None] = [grain.label for grain in image.grains]
-    labels = (labels or [image.label] * len(findings.cuts))[: len(findings.cuts)] + [None] * len(
-        findings.debris
-    )
-    for index, (facts, label) in enumerate(zip(findings.cuts + findings.debris, labels, strict=True)):
-        cutout = Cutout(StoredCut(str(job.entry), index), image.source, image.origin, label, facts)
-        if label and image.regions and facts.quality.accepted:
+    grains = image.grains
+    for index, facts in enumerate(findings.cuts):
+        label = grains[index].label if grains else image.label
+        if label and grains and facts.quality.accepted:
             result.box_margins[label].append(facts.box_margin)
-        if index >= len(findings.cuts):
-            result.debris += [cutout] * facts.quality.accepted
-        elif "grains" in image.roles:
+        if "grains" in image.roles:
             accepted = result.cutouts if label else result.debris
-            (accepted if facts.quality.accepted else result.rejected).append(cutout)
+            (accepted if facts.quality.accepted else result.rejected).append(
+                _cutout(job, index, label, facts)
+            )
+    for index, facts in enumerate(findings.debris, len(findings.cuts)):
+        if facts.quality.accepted:
+            result.debris.append(_cutout(job, index, None, facts))
+
+
+def _cutout(job: Job, index: int, label: str | None, facts: CutFacts) -> Cutout:
+    return Cutout(StoredCut(str(job.entry), index), job.image.source, job.image.origin, label, facts)
 
 
 def _select(result: Harvest, recipe: Recipe, field_sources: set[str]) -> None:

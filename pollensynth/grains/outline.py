@@ -75,7 +75,8 @@ def trace_outline(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None
 
 
 def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Outline:
-    points = (guess.centre + RADII[:, None] * (_DIRECTIONS @ guess.axes)[:, None]).astype(np.float32)
+    rays = _DIRECTIONS @ guess.axes
+    points = (guess.centre + RADII[:, None] * rays[:, None]).astype(np.float32)
     # Past the border nothing is known. Were it taken for bare slide, the border would pass for an edge.
     polar = cv2.remap(evidence, points, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     weight = cv2.remap(
@@ -90,7 +91,6 @@ def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Ou
     path = _best_closed_path(step + 0.09 * enclosed - 0.15 * (RADII - 1) ** 2)
     along = np.arange(ANGLES), path
     radii = cv2.GaussianBlur(np.tile(RADII[path], 3)[None], (3, 1), 0)[0, ANGLES:-ANGLES]
-    rays = _DIRECTIONS @ guess.axes
     # Filling a polygon adds half a pixel all round.
     polygon = guess.centre + (radii - 0.5 / np.linalg.norm(rays, axis=1))[:, None] * rays
     mask = cv2.fillPoly(

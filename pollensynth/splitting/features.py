@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save
 from pollensynth import images
 from pollensynth.boxes import Box, as_boxes, box_areas
 from pollensynth.errors import UnreadableImage
-from pollensynth.grains import fields
-from pollensynth.images import read_rgb, resize, scaled_size, size_of
+from pollensynth.grains import fields, shapes
+from pollensynth.images import read_rgb, resize, scaled_size
 from pollensynth.storage import cache_dir, file_digest, text_digest, write_atomically
 
 THUMBNAIL_PX = 96
@@ -57,7 +57,9 @@ class Subject:
 
 @cache
 def _code_digest() -> str:
-    return text_digest(*(file_digest(Path(file)) for file in (__file__, images.__file__, fields.__file__)))
+    return text_digest(
+        *(file_digest(Path(file)) for file in (__file__, images.__file__, fields.__file__, shapes.__file__))
+    )
 
 
 def extract(subject: Subject) -> str | None:
@@ -71,7 +73,7 @@ def extract(subject: Subject) -> str | None:
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     features = {"thumbnail": resize(grey, (THUMBNAIL_PX, THUMBNAIL_PX))}
     if subject.grains == "crop":
-        grey = resize(grey, scaled_size(size_of(grey), CROP_PX / max(grey.shape)))
+        grey = shapes.fit(grey, CROP_PX, enlarge=True)
         grey = cv2.normalize(grey, grey.copy(), 0, 255, cv2.NORM_MINMAX)
         features |= _keypoints(grey, np.ones(grey.shape, np.int32), CROP_KEYPOINTS) | {"grey": grey}
     elif subject.grains:

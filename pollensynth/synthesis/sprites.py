@@ -7,6 +7,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from pollensynth.grains.outline import Ellipse
 from pollensynth.grains.store import UNITY, StoredCut
 from pollensynth.images import resize, scaled_size, size_of
 
@@ -79,8 +80,7 @@ def _faded(effect: np.ndarray, coverage: np.ndarray, size_px: float) -> np.ndarr
 def centred(image: np.ndarray, size_px: float) -> np.ndarray:
     """Cropped or padded so that the middle of the image is the grain's centre of area."""
     mask = (image[..., 3] > 127).astype(np.uint8)
-    moments = cv2.moments(mask, binaryImage=True)
-    centre = np.round(np.array([moments["m10"], moments["m01"]]) / moments["m00"]).astype(int)
+    centre = np.round(Ellipse.of_mask(mask).centre).astype(int)
     x, y, width, height = cv2.boundingRect(mask)
     reach = np.maximum(centre - (x, y), (x + width, y + height) - centre) + math.ceil(FADED * size_px) + 1
     shift = np.column_stack([np.eye(2), reach - centre])
