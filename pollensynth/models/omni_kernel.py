@@ -1,20 +1,21 @@
 """The Omni-Kernel, and the cross-stage module (CSPOKM) around it."""
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pollensynth.models.blocks import Conv
+from pollensynth.models.fourier import Size, transform
 
 KERNEL = 31
+REACH = KERNEL // 2
 
 
 class OmniKernel(nn.Module):
     """Equal to the published formula, by two identities.
 
-    Frequency channel attention scales a spectrum by one real number per channel, so it needs no FFT.
-    The four depthwise kernels add up to one, which is applied through a real FFT.
+    Frequency channel attention scales a spectrum by one real number per channel, so it needs no transform.
+    The four depthwise kernels add up to one, which is applied in the frequency domain.
     """
 
     def __init__(self, channels: int) -> None:
@@ -33,31 +34,58 @@ class OmniKernel(nn.Module):
         self.beta = nn.Parameter(torch.ones(channels))
         self.square, self.point = depthwise(KERNEL, KERNEL), depthwise(1, 1)
         self.row, self.column = depthwise(1, KERNEL), depthwise(KERNEL, 1)
+        self.register_buffer("folded_response", None, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         y = F.gelu(self.enter(x))
         f = (self.frequency_attention(y.mean((2, 3), keepdim=True)) * y).abs()
         s = self.spatial_attention(f.mean((2, 3), keepdim=True)) * f
-        gate_map, gate_signal = self.gate_map(s), self.gate_signal(s)
-        # Half precision overflows in an FFT, and rejects sizes that are not powers of two.
-        with torch.autocast(x.device.type, enabled=False):
-            gated = torch.fft.ifft2(gate_map.float() * torch.fft.fft2(gate_signal.float())).abs()
-            spectral = self._large_kernel(y.float()) + self.alpha[:, None, None] * gated
-        return self.leave(F.relu(x + spectral.to(x.dtype) + self.beta[:, None, None].to(x.dtype) * s))
+        bias = sum(branch.get_parameter("bias") for branch in self._branches())
+        alpha, beta, bias = (each.to(y.dtype)[:, None, None] for each in (self.alpha, self.beta, bias))
+        mixed = (x + self._large_kernel(y) + bias).addcmul(alpha, self._frequency_gate(s)).addcmul(beta, s)
+        return self.leave(F.relu(mixed))
+
+    def fold_kernels(self, size: Size) -> None:
+        """Transform the kernels once. The module then serves only inference on maps of this size."""
+        with torch.no_grad():
+            self.folded_response = self._response(size)
+
+    def _branches(self) -> tuple[nn.Conv2d, ...]:
+        return self.square, self.row, self.column, self.point
+
+    def _frequency_gate(self, s: Tensor) -> Tensor:
+        size = int(s.shape[2]), int(s.shape[3])
+        fourier = transform(size, size, False, s.device)
+        gate, signal = (part(s).permute(0, 2, 3, 1) for part in (self.gate_map, self.gate_signal))
+        real, imaginary = fourier.inverse(fourier.forward(signal) * gate[:, :, None]).chunk(2, dim=2)
+        # The constant keeps the root's gradient finite.
+        return (real * real + 1e-12).addcmul(imaginary, imaginary).sqrt().permute(0, 3, 1, 2)
 
     def _large_kernel(self, y: Tensor) -> Tensor:
-        reach = KERNEL // 2
-        kernel, bias = y.new_zeros(()), y.new_zeros(())
-        for branch in (self.square, self.row, self.column, self.point):
+        size = int(y.shape[2]), int(y.shape[3])
+        fourier = transform(size, _period(size), True, y.device)
+        spectrum = fourier.forward(y.permute(0, 2, 3, 1))
+        response = self._response(size) if self.folded_response is None else self.folded_response
+        straight, crossed = response.to(spectrum.dtype)
+        return fourier.inverse((spectrum * straight).addcmul(spectrum.flip(2), crossed)).permute(0, 3, 1, 2)
+
+    def _response(self, size: Size) -> Tensor:
+        """The summed kernel's spectrum, as the factors of a spectrum and of that with its parts swapped."""
+        kernel = self.alpha.new_zeros(())
+        for branch in self._branches():
             pad_y, pad_x = ((KERNEL - side) // 2 for side in branch.kernel_size)
             kernel = kernel + F.pad(branch.weight[:, 0], (pad_x, pad_x, pad_y, pad_y))
-            bias = bias + branch.get_parameter("bias")
-        height, width = y.shape[2:]
-        # One reach of padding is enough: what wraps around lands in the part that is cut off.
-        size = [next_fast_len(max(side + reach, KERNEL), real=True) for side in (height, width)]
-        spectrum = torch.fft.rfft2(y, size) * torch.fft.rfft2(kernel.flip(1, 2), size)
-        full = torch.fft.irfft2(spectrum, size)
-        return full[..., reach : reach + height, reach : reach + width] + bias[:, None, None]
+        height, width = period = _period(size)
+        kernel = F.pad(kernel.permute(1, 2, 0), (0, 0, 0, width - KERNEL, 0, height - KERNEL))
+        centred = kernel.roll((-REACH, -REACH), (0, 1))
+        real, imaginary = transform(period, period, True, kernel.device).forward(centred[None])[0].unbind(1)
+        # A network's convolution is a correlation, so the spectrum is conjugated.
+        return torch.stack([torch.stack([real, real], 1), torch.stack([imaginary, -imaginary], 1)])
+
+
+def _period(size: Size) -> Size:
+    """One reach of zeros is enough to keep the two edges of a map apart."""
+    return max(size[0] + REACH, KERNEL), max(size[1] + REACH, KERNEL)
 
 
 class CrossStageOmniKernel(nn.Module):
@@ -72,5 +100,5 @@ class CrossStageOmniKernel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         quarter, rest = self.enter(x).split(self.shares, 1)
-        mixed = self.omni_kernel(quarter).contiguous(memory_format=torch.channels_last)
+        mixed = self.omni_kernel(quarter.contiguous(memory_format=torch.channels_last))
         return self.merge(torch.cat([mixed, rest], 1))
