@@ -8,6 +8,7 @@ import numpy as np
 
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.masks import mask_polygons
+from pollensynth.grains.harvest import Cutout
 from pollensynth.grains.store import UNITY
 from pollensynth.synthesis.layout import Layout
 from pollensynth.synthesis.picture import Instance
@@ -51,7 +52,7 @@ def render_scene(
             effect = (
                 _vary(patch, pose.size_px, stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
             )
-            _shine_through(window.pixels, effect, x, y, plan.backdrop.ground.dark_field)
+            _blend(window.pixels, effect, x, y, paste.cutout)
             instances += _label(paste, patch[..., 3], x, y, side)
     return _photograph(window.pixels, rng), instances
 
@@ -92,10 +93,10 @@ def _inside(patch: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, i
     return patch[max(-y, 0) : side - y, max(-x, 0) : side - x], max(x, 0), max(y, 0)
 
 
-def _shine_through(scene: np.ndarray, effect: np.ndarray, x: int, y: int, dark_field: bool) -> None:
+def _blend(scene: np.ndarray, effect: np.ndarray, x: int, y: int, cutout: Cutout) -> None:
     effect, x, y = _inside(effect, x, y, len(scene))
     under = scene[y : y + effect.shape[0], x : x + effect.shape[1]]
-    if dark_field:
+    if cutout.facts.dark_field:
         cv2.addWeighted(under, 1, effect, 255 / UNITY, -255, dst=under)
     else:
         cv2.multiply(under, effect, dst=under, scale=1 / UNITY)
