@@ -60,7 +60,7 @@ def measure(method: Method, seed: int, steps: int, config: TrainConfig, work: Pa
     run = train(work / "set", config, work / "run", steps=steps, seed=seed)
     shutil.rmtree(work / "set")
     result = validate(run.folder, photos, agnostic=method.agnostic)
-    return asdict(result.overall) | {"scale_factor": result.scale_factor}
+    return asdict(result.leading) | {"scale_factor": result.scale_factor}
 
 
 def print_table(out: Path, steps: int) -> None:

@@ -14,7 +14,7 @@ from pollensynth.dataset.report import write_report
 from pollensynth.dataset.staging import staged
 from pollensynth.errors import UserError
 from pollensynth.grains.harvest import Harvest, harvest
-from pollensynth.recipe import Recipe, load_recipe
+from pollensynth.recipe import Recipe, Split, load_recipe
 from pollensynth.sources.collect import collect_sources
 from pollensynth.sources.source import Collection
 from pollensynth.splitting.assign import Assignment, assign_splits
@@ -42,6 +42,7 @@ class BuildPlan:
     assignment: Assignment
     scale: Scale
     photos: list[TiledPhoto]
+    real: Counter[tuple[str, Split]]  # the photos' boxes, by class and split
     scenes: list[ScenePlan]
 
 
@@ -56,7 +57,12 @@ def build(
     With `strict`, an optional source that cannot be had is an error.
     """
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    out = Path(out or DEFAULT_PARENT / recipe.name)
+    return build_planned(recipe, Path(out or DEFAULT_PARENT / recipe.name), workers, strict)[0]
+
+
+def build_planned(
+    recipe: Recipe, out: Path, workers: int | None = None, strict: bool = False
+) -> tuple[Dataset, BuildPlan]:
     _refuse_nesting(recipe, out)
     with staged(out) as root:
         plan = plan_build(recipe, workers, strict)
@@ -81,7 +87,7 @@ def build(
         write_report(
             root / "report.html", recipe.name, splits, manifest=manifest, rejected=plan.found.rejected
         )
-    return open_dataset(out)
+    return open_dataset(out), plan
 
 
 def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False) -> BuildPlan:
@@ -100,7 +106,7 @@ def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False)
         if not instance.region.crowd
     )
     scenes = plan_scenes(found, assignment, scale, real, recipe) if recipe.synthesis.images else []
-    return BuildPlan(collection, found, duplicates, assignment, scale, photos, scenes)
+    return BuildPlan(collection, found, duplicates, assignment, scale, photos, real, scenes)
 
 
 def _refuse_nesting(recipe: Recipe, out: Path) -> None:

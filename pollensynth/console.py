@@ -16,7 +16,7 @@ def say(message: str) -> None:
     stderr.print(message)
 
 
-def progress_bar() -> Progress:
+def progress_bar(shown: bool = True) -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -25,7 +25,7 @@ def progress_bar() -> Progress:
         console=stderr,
         transient=True,
         redirect_stdout=False,
-        disable=not stderr.is_terminal,
+        disable=not (shown and stderr.is_terminal),
     )
 
 

@@ -1,7 +1,9 @@
-"""The one way that work is spread over processes."""
+"""The one way that work is spread over processes, and the one way over threads."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
@@ -10,6 +12,8 @@ from pollensynth.console import track
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+MOST_READERS = 8
 
 # joblib replaces a worker whose caches have grown large. No result is lost, so users need not hear of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
@@ -22,3 +26,15 @@ def parallel_map(
     processes = (workers or cpu_count()) if len(jobs) > 1 else 1
     results = Parallel(processes, return_as="generator")(delayed(function)(job) for job in jobs)
     return track(results, description, len(jobs))
+
+
+def read_ahead(read: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """Results in order, from threads that stay only a few jobs ahead, so that memory is bounded."""
+    threads = min(cpu_count(), MOST_READERS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for job in jobs:
+            pending.append(pool.submit(read, job))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)

@@ -1,10 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from pollensynth.build import build
 from pollensynth.recipe import load_recipe
+from tests.command import pollensynth
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -29,3 +31,24 @@ def small_set(private_cache, tmp_path_factory):
         "demo", ["synthesis={images: 100, size: 256, grain_px: 40, grains: [0, 12], imbalance: 3}"]
     )
     return build(recipe, tmp_path_factory.mktemp("sets") / "small", workers=1)
+
+
+@pytest.fixture(scope="session")
+def run(small_set, tmp_path_factory):
+    """A model of `small_set`, trained through the command line. Tests must not change its weights or card."""
+    folder = tmp_path_factory.mktemp("work")
+    shutil.copytree(small_set.root, folder / "data" / "small")
+    settings = ["--set", "size=128", "--set", "grain_px=24", "--set", "check_every=200"]
+    result = pollensynth("train", "--steps", 400, *settings, cwd=folder)
+    assert result.returncode == 0, result.stderr
+    assert "This will take about" in result.stderr
+    return folder / result.stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def exported(run, tmp_path_factory):
+    """`run` as an ONNX file, away from its folder."""
+    path = tmp_path_factory.mktemp("onnx") / "model.onnx"
+    result = pollensynth("model", "export", run, "--out", path)
+    assert (result.returncode, result.stdout.strip()) == (0, str(path)), result.stderr
+    return path

@@ -1,5 +1,6 @@
 """One short training through the command line, and what `val` makes of it."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from torch.nn import BatchNorm2d
 
 from pollensynth.boxes import as_boxes
@@ -15,25 +17,12 @@ from pollensynth.evaluation.metrics import Truth
 from pollensynth.evaluation.validate import validate
 from pollensynth.images import read_rgb, resize
 from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.run import load_run
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.train import train
+from tests.command import pollensynth
 from tests.evaluation.oracle import coco_precisions
 from tests.shapes import save
-
-
-def pollensynth(*arguments, cwd=None):
-    command = [sys.executable, "-c", "from pollensynth.cli.app import main; main()", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
-
-
-@pytest.fixture(scope="module")
-def run(small_set, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("work")
-    shutil.copytree(small_set.root, folder / "data" / "small")
-    result = pollensynth("train", "--steps", 250, "--set", "size=128", "--set", "grain_px=24", cwd=folder)
-    assert result.returncode == 0, result.stderr
-    assert "This will take about" in result.stderr
-    return folder / result.stdout.strip()
 
 
 def photos(small_set, folder, zoom, rename=str.upper):
@@ -88,7 +77,7 @@ def test_unknown_classes_are_an_error_unless_classes_are_ignored(run, small_set,
     file = photos(small_set, tmp_path, 1, rename=lambda name: name[::-1])
     with pytest.raises(UserError, match="--agnostic"):
         validate(run, file)
-    assert validate(run, file, grain_px=40, agnostic=True).overall.map50 > 0.7
+    assert validate(run, file, grain_px=40, agnostic=True).leading.map50 > 0.7
 
 
 def test_a_run_is_never_overwritten(run, small_set):
@@ -156,9 +145,81 @@ def test_the_end_of_the_schedule_trains_on_the_stored_statistics(small_set, tmp_
     modes, forward = [], HieraEdgeNet.forward
 
     def spy(network, pixels):
-        modes.append({module.training for module in network.modules() if isinstance(module, BatchNorm2d)})
+        if network.training:
+            modes.append({each.training for each in network.modules() if isinstance(each, BatchNorm2d)})
         return forward(network, pixels)
 
     monkeypatch.setattr(HieraEdgeNet, "forward", spy)
     train(small_set.root, TrainConfig(size=64, batch=2, steps=10), tmp_path)
     assert modes == [{True}] * 8 + [{False}] * 2
+
+
+def test_the_run_folder_tells_how_the_training_went(run):
+    rows = list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))
+    assert [int(row["step"]) for row in rows] == list(range(25, 401, 25))
+    assert [row["step"] for row in rows if row["synthetic_map"]] == ["200", "400"]
+    assert float(rows[-1]["ciou"]) < float(rows[0]["ciou"]) / 2
+    # The sample is all of this small val, so the last check is what `val` reports.
+    scores = validate(run / "last.safetensors").synthetic
+    assert float(rows[-1]["synthetic_map"]) == pytest.approx(scores.map, abs=1e-4)
+    thresholds = load_run(run).card.thresholds
+    assert (thresholds.named, thresholds.measured_on) == (scores.confidence, "synthetic")
+    for name in "curves.png", "batches.jpg":
+        assert np.asarray(Image.open(run / name)).std() > 10
+    assert not {"checkpoint.safetensors", "unfinished.json"} & {path.name for path in run.iterdir()}
+
+
+def mixed_file(small_set, folder):
+    """val, with the images that show no grain of the last class passed off as real."""
+    document = json.loads((small_set.root / "annotations" / "instances_val.json").read_text())
+    last = document["categories"][-1]
+    showing = {each["image_id"] for each in document["annotations"] if each["category_id"] == last["id"]}
+    for image in document["images"]:
+        image["synthetic"] = image["id"] in showing
+        shutil.copy(small_set.root / "images" / "val" / image["file_name"], folder)
+    (folder / "mixed.json").write_text(json.dumps(document))
+    return folder / "mixed.json", last["name"]
+
+
+def test_real_images_lead_and_can_set_the_thresholds(run, small_set, tmp_path):
+    file, unseen = mixed_file(small_set, tmp_path)
+    copy = shutil.copytree(run, tmp_path / "run")
+    arguments = ["val", copy, "--data", file, "--um-per-px", small_set.um_per_px]
+    printed = json.loads(pollensynth(*arguments, "--json").stdout)
+    assert printed["map"] == printed["real"]["map"] != printed["synthetic"]["map"]
+    assert unseen in printed["no_real_images"]
+    assert load_run(copy).card.thresholds == load_run(run).card.thresholds
+
+    text = pollensynth(*arguments, "--calibrate", "--plots", tmp_path / "plots").stdout
+    assert text.index("real images") < text.index("synthetic images") < text.index(f"{unseen} *")
+    stored = load_run(copy).card.thresholds
+    assert (stored.named, stored.measured_on) == (printed["real"]["confidence"], "real")
+    names = ("pr.png", "f1.png", "confusion.png", "confused.csv")
+    expected = {f"{kind}-{name}" for kind in ("real", "synthetic") for name in names}
+    assert {path.name for path in (tmp_path / "plots").iterdir()} == expected
+
+
+def test_a_model_that_finds_nothing_scores_zero(small_set, tmp_path):
+    run = train(small_set.root, TrainConfig(size=64, batch=2, steps=1, check_images=2), tmp_path / "run")
+    printed = json.loads(pollensynth("val", run.folder, "--json").stdout)
+    assert (printed["map50"], printed["f1"], run.card.thresholds.measured_on) == (0, 0, "nothing")
+
+
+def test_an_exported_model_scores_as_its_run_does(run, exported):
+    assert validate(exported).leading.map == pytest.approx(validate(run).leading.map, abs=0.015)
+
+
+def test_fine_tuning_keeps_what_the_parent_knew(run, small_set, tmp_path):
+    root = shutil.copytree(small_set.root, tmp_path / "set")
+    for file in (root / "annotations").iterdir():
+        document = json.loads(file.read_text())
+        for category in document["categories"]:
+            category["id"] = 100 - category["id"]
+        for annotation in document["annotations"]:
+            annotation["category_id"] = 100 - annotation["category_id"]
+        document["categories"] = [{"id": 1, "name": "Novel"}, *document["categories"][::-1]]
+        file.write_text(json.dumps(document))
+    config = TrainConfig(size=128, grain_px=24, batch=6, steps=3, learning_rate=1e-5, check_images=2)
+    child = train(root, config, tmp_path / "run", parent=run)
+    assert child.card.class_names == ["Novel", *load_run(run).card.class_names[::-1]]
+    assert validate(child.folder).leading.map50 == pytest.approx(validate(run).leading.map50, abs=0.05)

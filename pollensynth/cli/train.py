@@ -1,25 +1,34 @@
 """The commands that train a detector and score it."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pollensynth.cli.options import AsJson, BuiltSet, Device, Overrides
+from pollensynth.cli.options import AsJson, Device, GrainPx, Model, Overrides, UmPerPx
 
 if TYPE_CHECKING:
-    from pollensynth.evaluation.validate import Scores
+    from pollensynth.evaluation.scoring import Scores
+    from pollensynth.evaluation.validate import Validation
+
+CONFUSED_SHOWN = 5
 
 
 def train(
-    data: BuiltSet = None,
+    data: Annotated[
+        Path | None,
+        Argument(metavar="[DIR]", help="A built set, or a recipe. By default, the newest set under data/."),
+    ] = None,
     config: Annotated[str | None, Option(help="A training config. By default, the device's.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. By default, a new one under runs/.")] = None,
     steps: Annotated[int | None, Option(help="Fit the schedule to this many steps.")] = None,
     minutes: Annotated[float | None, Option(help="Fit the schedule to this much time.")] = None,
-    seed: Annotated[int, Option(min=0)] = 0,
+    seed: Annotated[int | None, Option(min=0, max=2**32, help="By default, 0.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue --out, or the newest unfinished run.")] = False,
+    parent: Annotated[Path | None, Option("--from", help="A run to fine-tune.")] = None,
     overrides: Overrides = None,
     device: Device = None,
 ) -> None:
@@ -28,55 +37,91 @@ def train(
     from pollensynth.training.config import load_config
     from pollensynth.training.train import default_config, train
 
-    config = config or default_config(device)
-    settings = load_config(config, overrides or ())
-    say(f"Config: {config}")
-    print(train(data, settings, out, steps, minutes, seed, device).folder)
+    is_first = os.environ.get("RANK", "0") == "0"
+    settings = None
+    if config or overrides or not resume:
+        config = config or default_config(device)
+        settings = load_config(config, overrides or ())
+        if is_first:
+            say(f"Config: {config}")
+    run = train(data, settings, out, steps, minutes, seed, device, resume, parent)
+    if is_first:
+        print(run.folder)
 
 
 def val(
-    run: Annotated[Path, Argument(help="The folder that train printed.")],
+    run: Model,
     data: Annotated[
         Path | None, Option(help="A built set or a COCO file. By default, the training set's val.")
     ] = None,
-    um_per_px: Annotated[float | None, Option(min=1e-3, help="The photos' scale.")] = None,
-    grain_px: Annotated[float | None, Option(min=4, help="Or the typical grain's width in them.")] = None,
+    um_per_px: UmPerPx = None,
+    grain_px: GrainPx = None,
     agnostic: Annotated[bool, Option("--agnostic", help="Ignore the classes.")] = False,
     predictions: Annotated[Path | None, Option(help="Also write the detections, as COCO results.")] = None,
+    plots: Annotated[Path | None, Option(help="Their folder. By default, one under the run's val/.")] = None,
+    store: Annotated[bool, Option("--calibrate", help="Store the best thresholds with the run.")] = False,
     as_json: AsJson = False,
     device: Device = None,
 ) -> None:
     """Score a run by COCO's mean average precision."""
+    from pollensynth.console import say
+    from pollensynth.evaluation.plots import write_plots
     from pollensynth.evaluation.predictions import write_predictions
-    from pollensynth.evaluation.validate import validate
+    from pollensynth.evaluation.validate import calibrate, validate
 
     result = validate(run, data, um_per_px, grain_px, agnostic, device)
+    print(json.dumps(_as_json(result), indent=2) if as_json else _as_text(result))
     if predictions:
         write_predictions(result, predictions)
-    parts = {"real": result.real, "synthetic": result.synthetic}
-    if as_json:
-        scale = {"factor": result.scale_factor, "from": result.scale_from}
-        subsets = {name: scores and asdict(scores) for name, scores in parts.items()}
-        print(json.dumps({**asdict(result.overall), **subsets, "scale": scale}, indent=2))
-        return
-    print(f"Images resized by {result.scale_factor:.3f}, going by {result.scale_from}")
-    for name, scores in parts.items():
-        if scores:
-            print(_table(f"{scores.images:,} {name} images", scores))
-    if not result.real:
-        print("\nScenes are easier than photos. Score on real ones with --data before you trust the model.")
+    if store:
+        say(f"Stored with the run: {calibrate(run, result)}")
+    home = run.parent if run.is_file() else run
+    name = [result.file.absolute().parent.name, result.file.stem] if data else ["own"]
+    name += [run.name] * run.is_file() + ["agnostic"] * agnostic
+    if plots or os.access(home, os.W_OK):
+        write_plots(result, plots := plots or home / "val" / "-".join(name))
+        say(f"Plots: {plots}")
 
 
-def _table(title: str, scores: "Scores") -> str:
-    instances = sum(score.instances for score in scores.per_class.values())
+def _as_json(result: "Validation") -> dict[str, object]:
+    return asdict(result.leading) | {
+        "scored_on": "real" if result.real else "synthetic",
+        "real": result.real and asdict(result.real),
+        "synthetic": result.synthetic and asdict(result.synthetic),
+        "no_real_images": result.no_real_images,
+        "scale": {"factor": result.scale_factor, "from": result.scale_from},
+    }
+
+
+def _as_text(result: "Validation") -> str:
+    parts = [f"Images resized by {result.scale_factor:.3f}, going by {result.scale_from}"]
+    if result.real:
+        parts.append(_table("real", result.real, []))
+    if result.synthetic:
+        parts.append(_table("synthetic", result.synthetic, result.no_real_images))
+        if result.no_real_images:
+            parts.append("* No real image. Scenes are easier than photos: score on real ones with --data.")
+    return "\n\n".join(parts)
+
+
+def _table(kind: str, scores: "Scores", marked: list[str]) -> str:
+    title = f"{scores.images:,} {kind} images"
     rows = [
-        (name, score.instances, score.map50, score.map75, score.map)
-        for name, score in scores.per_class.items()
+        (name + " *" * (name in marked), f"{each.instances:,}", each.map50, each.map75, each.map)
+        for name, each in scores.per_class.items()
     ]
-    rows.append(("all classes", instances, scores.map50, scores.map75, scores.map))
+    rows += [
+        (f"{name} classes ({each.classes})", "", each.map50, each.map75, each.map)
+        for name, each in scores.by_frequency.items()
+    ]
+    instances = sum(each.instances for each in scores.per_class.values())
+    rows.append(("all classes", f"{instances:,}", scores.map50, scores.map75, scores.map))
     width = max(len(title), *(len(row[0]) for row in rows))
-    lines = [
-        f"{name:{width}} {count:9,} {ap50:7.3f} {ap75:8.3f} {ap:11.3f}"
-        for name, count, ap50, ap75, ap in rows
+    lines = [f"{title:{width}} instances  mAP@.5  mAP@.75  mAP@.5:.95"]
+    lines += [f"{name:{width}} {count:>9} {a:7.3f} {b:8.3f} {c:11.3f}" for name, count, a, b, c in rows]
+    lines.append(f"Best F1: {scores.f1:.3f}, at a confidence of {scores.confidence:.2f}")
+    lines += [
+        f"  {each.truly} named as {each.named}: {each.grains:,} ({each.share:.0%})"
+        for each in scores.confused[:CONFUSED_SHOWN]
     ]
-    return "\n".join([f"\n{title:{width}} instances  mAP@.5  mAP@.75  mAP@.5:.95", *lines])
+    return "\n".join(lines)

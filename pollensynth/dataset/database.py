@@ -2,20 +2,18 @@
 
 import os
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
 from pollensynth.errors import UserError
+from pollensynth.extras import import_extra
 
 
 def start_fiftyone() -> ModuleType:
     """The fiftyone module, connected. A mongod that it starts ends with the last process that uses it."""
-    if not find_spec("fiftyone"):
-        raise UserError('browse needs FiftyOne. In a clone of pollensynth, run: pip install ".[browse]"')
     os.environ["FIFTYONE_DO_NOT_TRACK"] = "true"
     os.environ.setdefault("FIFTYONE_LOGGING_LEVEL", "ERROR")  # it logs to stdout, which is for results
-    import fiftyone
+    fiftyone = import_extra("fiftyone", "browse")
     from pymongo.errors import PyMongoError
 
     if not fiftyone.config.database_uri:

@@ -1,6 +1,5 @@
 """A built set in other trainers' formats."""
 
-import csv
 import re
 import unicodedata
 from collections import Counter
@@ -21,6 +20,7 @@ from pollensynth.formats.voc import voc_xml
 from pollensynth.formats.yolo import yolo_data_yaml, yolo_lines
 from pollensynth.grains.shapes import box_mask
 from pollensynth.images import encode_jpeg, image_size, read_rgb, size_of
+from pollensynth.spreadsheets import write_table
 
 Format = Literal["yolo", "voc", "crops"]
 Splits = dict[str, list[AnnotatedImage]]
@@ -119,21 +119,15 @@ def _write_voc(root: Path, splits: Splits, class_names: list[str]) -> None:
 
 def _write_crops(root: Path, splits: Splits, class_names: list[str]) -> None:
     folders = _folder_names(class_names)
-    with (root / "crops.csv").open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["file", "class", "split", "synthetic", "image", "x0", "y0", "x1", "y1"])
-        for split, image in _each_image(splits):
-            pixels = read_rgb(image.path)
-            for number, grain in enumerate(_grains(image), 1):
-                name = f"{split}/{folders[grain.label]}/{image.path.stem}-{number:03}.jpg"
-                _write(root / name, encode_jpeg(_crop(pixels, grain, image.path)))
-                label, photo = _as_text(grain.label), _as_text(image.path.name)
-                table.writerow([name, label, split, image.synthetic, photo, *grain.box_xyxy])
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run it as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+    rows = []
+    for split, image in _each_image(splits):
+        pixels = read_rgb(image.path)
+        for number, grain in enumerate(_grains(image), 1):
+            name = f"{split}/{folders[grain.label]}/{image.path.stem}-{number:03}.jpg"
+            _write(root / name, encode_jpeg(_crop(pixels, grain, image.path)))
+            rows.append([name, grain.label, split, image.synthetic, image.path.name, *grain.box_xyxy])
+    header = ["file", "class", "split", "synthetic", "image", "x0", "y0", "x1", "y1"]
+    write_table(root / "crops.csv", header, rows)
 
 
 def _crop(pixels: np.ndarray, grain: Region, path: Path) -> np.ndarray:

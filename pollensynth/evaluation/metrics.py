@@ -34,6 +34,7 @@ class Matches:
     classes: np.ndarray
     scores: np.ndarray
     outcomes: np.ndarray  # (guesses, thresholds) of HIT, MISS or IGNORED
+    partners: np.ndarray  # the object that each takes at the loosest threshold, or -1
     true_classes: np.ndarray  # of the objects that there were to find
 
 
@@ -56,16 +57,28 @@ def match(truth: Truth, guesses: Guesses) -> Matches:
     # Reversed, because COCO gives a tie to the later object.
     overlaps = (box_iou(boxes, truth.boxes) * (same_class & ~truth.crowd))[:, ::-1]
     free = np.ones((len(IOU_THRESHOLDS), len(truth.boxes)), bool)
+    partners = np.full(len(boxes), -1)
     for guess in np.flatnonzero(overlaps.max(axis=1, initial=0) >= IOU_THRESHOLDS[0]):
         options = overlaps[guess] * free
         hit = options.max(axis=1) >= IOU_THRESHOLDS
         free[hit, options.argmax(axis=1)[hit]] = False
         outcomes[guess, hit] = HIT
-    return Matches(classes, guesses.scores[order], outcomes, truth.classes[~truth.crowd])
+        partners[guess] = len(truth.boxes) - 1 - options[0].argmax() if hit[0] else -1
+    return Matches(classes, guesses.scores[order], outcomes, partners, truth.classes[~truth.crowd])
 
 
 def class_scores(images: Sequence[Matches]) -> dict[int, ClassScore]:
     """Average precision of every class that has objects to find."""
+    instances = np.bincount(np.concatenate([image.true_classes for image in images]))
+    results = {}
+    for index, curves in precision_curves(images).items():
+        averages = curves.mean(axis=1).tolist()
+        results[index] = ClassScore(int(instances[index]), averages[0], averages[5], float(np.mean(averages)))
+    return results
+
+
+def precision_curves(images: Sequence[Matches]) -> dict[int, np.ndarray]:
+    """Precision by IOU_THRESHOLDS and RECALL_POINTS, for every class that has objects to find."""
     classes, scores, outcomes, true_classes = (
         np.concatenate([getattr(image, part) for image in images])
         for part in ("classes", "scores", "outcomes", "true_classes")
@@ -73,17 +86,14 @@ def class_scores(images: Sequence[Matches]) -> dict[int, ClassScore]:
     ranked = defaultdict(list)
     for row in np.argsort(-scores, kind="stable").tolist():
         ranked[classes[row]].append(row)
-    results = {}
-    for index, instances in zip(*np.unique(true_classes, return_counts=True), strict=True):
-        precisions = [_average_precision(column, instances) for column in outcomes[ranked[index]].T]
-        results[int(index)] = ClassScore(
-            int(instances), precisions[0], precisions[5], float(np.mean(precisions))
-        )
-    return results
+    return {
+        int(index): np.array([_precisions(column, instances) for column in outcomes[ranked[index]].T])
+        for index, instances in zip(*np.unique(true_classes, return_counts=True), strict=True)
+    }
 
 
-def _average_precision(outcomes: np.ndarray, instances: int) -> float:
+def _precisions(outcomes: np.ndarray, instances: int) -> np.ndarray:
     hits = np.cumsum(outcomes[outcomes != IGNORED])
     precision = hits / np.arange(1, len(hits) + 1)
     best_beyond = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-    return float(best_beyond[np.searchsorted(hits / instances, RECALL_POINTS)].mean())
+    return best_beyond[np.searchsorted(hits / instances, RECALL_POINTS)]

@@ -1,48 +1,52 @@
 """Scoring a run on a built set, or on any COCO file of photos."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from pollensynth.boxes import as_boxes
-from pollensynth.console import say, track
+from pollensynth.console import say
 from pollensynth.dataset.folder import Dataset, annotation_file, is_dataset, open_dataset
 from pollensynth.errors import UserError
-from pollensynth.evaluation.metrics import ClassScore, Guesses, Matches, Truth, class_scores, match
+from pollensynth.evaluation.metrics import Guesses
+from pollensynth.evaluation.scoring import Judged, Scores, best_thresholds, judge, of_kind, sum_up
 from pollensynth.formats.annotations import AnnotatedImage, Annotations
 from pollensynth.formats.coco import read_coco
-from pollensynth.images import image_size, read_rgb, scaled_size
-from pollensynth.inference.detector import MIN_SCORE, Detections, Detector
+from pollensynth.inference.detector import Detector, open_detector
 from pollensynth.inference.scale import estimate_factor
-from pollensynth.models.device import choose_device
-from pollensynth.models.run import RunCard, load_run
+from pollensynth.models.run import BEST_WEIGHTS, RunCard, Thresholds, load_run, save_card
 from pollensynth.taxonomy import genus_of, label_key
 
 AGNOSTIC_CLASS = "pollen"
 
 
 @dataclass(frozen=True)
-class Scores:
-    images: int
-    map50: float
-    map75: float
-    map: float
-    per_class: dict[str, ClassScore]
-
-
-@dataclass(frozen=True)
 class Validation:
-    overall: Scores
     real: Scores | None  # None where no such image has a grain
     synthetic: Scores | None
     scale_factor: float  # the network's pixels per pixel of the images
     scale_from: str
     class_names: list[str]  # what the class indices in `guesses` mean
-    guesses: dict[Path, Guesses]  # by image, in its own pixels
+    judged: list[Judged]
     file: Path  # the COCO file that was scored
     class_index: dict[str, int]  # the class that each of its labels was scored as
+
+    @property
+    def leading(self) -> Scores:
+        """The real images' scores where there are any, and else the scenes'."""
+        scores = self.real or self.synthetic
+        assert scores is not None
+        return scores
+
+    @property
+    def no_real_images(self) -> list[str]:
+        """The classes whose accuracy on photos this leaves unknown."""
+        return [name for name in self.class_names if not self.real or name not in self.real.per_class]
+
+    @property
+    def guesses(self) -> dict[Path, Guesses]:
+        """By image, in its own pixels."""
+        return {each.image.path: each.guesses for each in self.judged}
 
 
 def validate(
@@ -57,7 +61,7 @@ def validate(
 
     `um_per_px` or `grain_px`, the typical grain's width, give the photos' scale. Otherwise it is estimated.
     """
-    detector = Detector(load_run(run), choose_device(device))
+    detector = open_detector(run, device)
     file, dataset = _locate(Path(data) if data else detector.card.data.path)
     if not data and dataset and dataset.train_digest != detector.card.data.digest:
         raise UserError(
@@ -71,20 +75,26 @@ def validate(
             f"{first.origin}: {first.reason}. Correct {file}, as a score without it would mislead."
         )
     images = [image for image in annotations.images if image.regions is not None]
-    if not any(not region.crowd for image in images for region in image.regions or ()):
+    if all(region.crowd for image in images for region in image.regions or ()):
         raise UserError(f"{file} has no boxes to score against. Give other photos with --data.")
     names, index_of = _match_classes(detector.card, annotations, agnostic, file)
     factor, scale_from = _scale(detector, images, dataset, um_per_px, grain_px)
-    guesses = [_guesses(found, agnostic) for found in _detect(detector, images, factor)]
-    matches = [match(_truth(image, index_of), own) for image, own in zip(images, guesses, strict=True)]
-    overall = _scores(matches, names)
-    assert overall is not None
-    real, synthetic = (
-        _scores([own for own, image in zip(matches, images, strict=True) if image.synthetic == wanted], names)
-        for wanted in (False, True)
-    )
-    by_path = {image.path: own for image, own in zip(images, guesses, strict=True)}
-    return Validation(overall, real, synthetic, factor, scale_from, names, by_path, file, index_of)
+    judged = judge(detector, images, index_of, factor, agnostic)
+    real, synthetic = (sum_up(of_kind(judged, kind), names, detector.card) for kind in (False, True))
+    return Validation(real, synthetic, factor, scale_from, names, judged, file, index_of)
+
+
+def calibrate(run: str | Path, validation: Validation) -> Thresholds:
+    """Store the validation's best thresholds with the run, for `count` to use."""
+    if Path(run).is_file() and Path(run).name != BEST_WEIGHTS:
+        raise UserError(f"{run}: thresholds are stored for a run's best weights. Give the run's folder.")
+    loaded, thresholds = load_run(run), best_thresholds(validation.real, validation.synthetic)
+    if thresholds.measured_on == "nothing":
+        raise UserError(f"{validation.file}: the model finds none of its grains, so no threshold is best.")
+    if validation.class_names == [AGNOSTIC_CLASS] != loaded.card.class_names:
+        thresholds.named = loaded.card.thresholds.named
+    save_card(loaded.folder, loaded.card.model_copy(update={"thresholds": thresholds}))
+    return thresholds
 
 
 def _locate(data: Path) -> tuple[Path, Dataset | None]:
@@ -142,47 +152,3 @@ def _scale(
     if dataset and dataset.scale_id == card.data.scale_id:
         return card.data.factor, "the training set"
     return estimate_factor(detector, [image.path for image in images]), "an estimate from the images"
-
-
-def _detect(detector: Detector, images: list[AnnotatedImage], factor: float) -> list[Detections]:
-    """Detections in each image's own pixels."""
-    sizes = [image_size(image.path) for image in images]
-    scaled = [scaled_size(size, factor) for size in sizes]
-    pixels = (read_rgb(image.path, size) for image, size in zip(images, scaled, strict=True))
-    return [
-        Detections(found.boxes * np.tile(np.divide(size, small), 2), found.class_scores)
-        for found, size, small in zip(
-            track(detector.detect(pixels), "Detecting", len(images)), sizes, scaled, strict=True
-        )
-    ]
-
-
-def _guesses(found: Detections, agnostic: bool) -> Guesses:
-    """A grain is offered to every class that gives it a score, as average precision ranks within a class."""
-    if agnostic:
-        # Between the best class's score and the sum: a grain that two classes share still counts as sure.
-        scores = np.linalg.norm(found.class_scores, ord=3, axis=1).clip(max=1)
-        return Guesses(found.boxes, np.zeros(len(found.boxes), int), scores)
-    rows, classes = np.nonzero(found.class_scores >= MIN_SCORE)
-    return Guesses(found.boxes[rows], classes, found.class_scores[rows, classes])
-
-
-def _truth(image: AnnotatedImage, index_of: dict[str, int]) -> Truth:
-    regions = image.regions or ()
-    return Truth(
-        as_boxes([region.box_xyxy for region in regions]),
-        np.array([index_of[region.label] for region in regions], int),
-        np.array([region.crowd for region in regions], bool),
-    )
-
-
-def _scores(matches: Sequence[Matches], names: list[str]) -> Scores | None:
-    per_class = class_scores(matches) if matches else {}
-    if not per_class:
-        return None
-    map50, map75, mean = np.mean(
-        [(score.map50, score.map75, score.map) for score in per_class.values()], axis=0
-    ).tolist()
-    return Scores(
-        len(matches), map50, map75, mean, {names[index]: score for index, score in per_class.items()}
-    )

@@ -1,8 +1,8 @@
 """Detection on images of any size, through tiles of the size that the network was trained at."""
 
-import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,18 +11,18 @@ from scipy.spatial import KDTree
 from torchvision.ops import batched_nms, nms
 
 from pollensynth.boxes import box_centres, box_sizes
-from pollensynth.images import size_of
-from pollensynth.models.device import autocast
-from pollensynth.models.head import decode_boxes
-from pollensynth.models.run import Run
+from pollensynth.console import track
+from pollensynth.images import image_size, read_rgb, scaled_size, size_of
+from pollensynth.inference.engines import Engine, TorchEngine
+from pollensynth.inference.onnx import OnnxEngine
+from pollensynth.models.device import choose_device
+from pollensynth.models.run import RunCard, load_run
+from pollensynth.parallel import read_ahead
 from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
 
-MIN_SCORE = 0.04
 SAME_GRAIN_IOU = 0.55
 EDGE_PX = 2
 MOST_VIEWS = 6
-BATCH_PIXELS = {"cpu": 600_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
-DEVICE_BATCH_PIXELS = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class Detections:
     @property
     def scores(self) -> np.ndarray:
         return self.class_scores.max(axis=1)
+
+    @property
+    def grain_scores(self) -> np.ndarray:
+        """Between the best class's score and the sum: a grain that two classes share still counts as sure."""
+        return np.linalg.norm(self.class_scores, ord=3, axis=1).clip(max=1)
 
     @property
     def classes(self) -> np.ndarray:
@@ -51,14 +56,19 @@ def join(parts: list[Detections]) -> Detections:
 
 
 class Detector:
-    def __init__(self, run: Run, device: torch.device) -> None:
-        self.card, self.device = run.card, device
-        self.network = copy.deepcopy(run.network)
-        self.network.fold_norms()
-        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.tile = run.card.input_size
-        self.overlap = min(run.card.largest_grain_px + 2 * EDGE_PX, self.tile / 2)
-        self.batch = max(1, BATCH_PIXELS.get(device.type, DEVICE_BATCH_PIXELS) // self.tile**2)
+    def __init__(self, card: RunCard, engine: Engine) -> None:
+        self.card, self.engine = card, engine
+        self.tile, self.batch = card.input_size, engine.batch
+        self.overlap = min(card.largest_grain_px + 2 * EDGE_PX, self.tile / 2)
+
+    def detect_files(self, paths: Sequence[Path], factor: float) -> Iterator[Detections]:
+        """The grains in each image's own pixels. `factor` brings the images to the network's scale."""
+        sizes = [image_size(path) for path in paths]
+        scaled = [scaled_size(size, factor) for size in sizes]
+        pixels = read_ahead(lambda job: read_rgb(*job), zip(paths, scaled, strict=True))
+        found = track(self.detect(pixels), "Detecting", len(paths))
+        for own, size, small in zip(found, sizes, scaled, strict=True):
+            yield Detections(own.boxes * np.tile(np.divide(size, small), 2), own.class_scores)
 
     def detect(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
         """The grains in each image. Images must be at the network's scale already."""
@@ -88,15 +98,22 @@ class Detector:
             found, owners = self._forward(batch)
             yield from (_in_the_light(found[owners == index], tile) for index, tile in enumerate(chunk))
 
-    @torch.inference_mode()
     def _forward(self, batch: np.ndarray) -> tuple[Detections, np.ndarray]:
-        with autocast(self.device):
-            logits, sides, centres, strides = self.network(torch.from_numpy(batch).to(self.device))
-        tile, cell = torch.nonzero(logits.amax(dim=2).float().sigmoid() >= MIN_SCORE, as_tuple=True)
-        scores = logits[tile, cell].float().sigmoid()
-        boxes = decode_boxes(sides[tile, cell], centres[cell], strides[cell])
+        tile, boxes, scores = self.engine(batch)
         kept = batched_nms(boxes, scores.amax(dim=1), tile, SAME_GRAIN_IOU)
         return Detections(boxes[kept].cpu().numpy(), scores[kept].cpu().numpy()), tile[kept].cpu().numpy()
+
+
+def open_detector(run: str | Path, device: str | None = None, compiled: bool = False) -> Detector:
+    """`run` is a run's folder, a weights file in it, or an exported ONNX file."""
+    chosen = choose_device(device)
+    if Path(run).suffix == ".onnx":
+        exported = OnnxEngine(Path(run), chosen)
+        return Detector(exported.card, exported)
+    loaded = load_run(run)
+    return Detector(
+        loaded.card, TorchEngine(loaded.network, loaded.card.input_size, chosen, "auto", compiled)
+    )
 
 
 def _in_the_light(found: Detections, tile: np.ndarray) -> Detections:

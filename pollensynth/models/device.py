@@ -1,8 +1,15 @@
 """Choosing the device, and the precision that is fastest on it."""
 
+import ctypes
+import platform
+from typing import Literal
+
 import torch
 
 from pollensynth.errors import UserError
+
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -24,5 +31,24 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))
+def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:
+    if precision != "auto":
+        return getattr(torch, precision)
+    if has_fast_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+
+
+def tune_for_repeats(device: torch.device) -> None:
+    """Prepare this process to run one shape of batch many times."""
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # By default every large feature map goes back to the system, and is faulted in again page by page.
+        for option in _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD:
+            ctypes.CDLL(None).mallopt(option, 2**29)

@@ -5,6 +5,7 @@ ONNX. A real map is (batch, height, width, channels). A spectrum is (batch, rows
 with the real and imaginary parts on the axis of two.
 """
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -37,13 +38,22 @@ def _apply(matrix: Tensor, maps: Tensor) -> Tensor:
     return torch.bmm(matrix.expand(maps.shape[0], -1, -1), maps)
 
 
-@torch.compiler.assume_constant_result
-@lru_cache(maxsize=32)
-def transform(size: Size, period: Size, real: bool, device: torch.device) -> Transform:
+def transform(size: Size, period: Size, real: bool, device: torch.device, dtype: torch.dtype) -> Transform:
     """For maps of `size`, padded with zeros to `period`.
 
     With `real`, only half of the spectrum is kept, which is enough where the result is real too.
     """
+    return Transform(*(_matrix(index, size, period, real, device, dtype) for index in range(4)))
+
+
+@torch.compiler.assume_constant_result
+def _matrix(index: int, *key: Hashable) -> Tensor:
+    """The compiler takes only single tensors as constants, and looks through a cache unless it is wrapped."""
+    return _matrices(*key)[index]
+
+
+@lru_cache(maxsize=32)
+def _matrices(size: Size, period: Size, real: bool, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
     columns = period[1] // 2 + 1 if real else period[1]
     down, across = (
         np.exp(-2j * np.pi * np.outer(np.arange(bins), np.arange(side)) / length)
@@ -60,4 +70,4 @@ def transform(size: Size, period: Size, real: bool, device: torch.device) -> Tra
         (np.kron(np.eye(2), back.real) + np.kron(times_i, back.imag))[: size[1] if real else None],
     )
     with torch.inference_mode(False):  # a later training may share them
-        return Transform(*(torch.tensor(each, dtype=torch.float32, device=device) for each in matrices))
+        return [torch.tensor(each, dtype=dtype, device=device) for each in matrices]

@@ -30,10 +30,12 @@ def decode_boxes(side_logits: Tensor, centres: Tensor, strides: Tensor) -> Tenso
 
 
 class DetectionHead(nn.Module):
-    def __init__(self, channels: Sequence[int], classes: int) -> None:
+    def __init__(self, channels: Sequence[int], classes: int, class_channels: int) -> None:
         super().__init__()
         self.box_branches = nn.ModuleList(_box_branch(inputs) for inputs in channels)
-        self.class_branches = nn.ModuleList(_class_branch(inputs, classes) for inputs in channels)
+        self.class_branches = nn.ModuleList(
+            _class_branch(inputs, class_channels, classes) for inputs in channels
+        )
 
     def forward(self, levels: Sequence[Tensor]) -> Prediction:
         def rows(branches: nn.ModuleList) -> Tensor:
@@ -52,8 +54,7 @@ def _box_branch(inputs: int) -> nn.Module:
     return nn.Sequential(Conv(inputs, 64, 3), Conv(64, 64, 3), output)
 
 
-def _class_branch(inputs: int, classes: int) -> nn.Module:
-    hidden = max(64, min(classes, 100))
+def _class_branch(inputs: int, hidden: int, classes: int) -> nn.Module:
     output = nn.Conv2d(hidden, classes, 1)
     # About one cell in a hundred starts as a grain, so that empty cells do not swamp the first steps.
     nn.init.constant_(output.get_parameter("bias"), math.log(0.01 / classes))

@@ -14,12 +14,12 @@ class ModelInfo:
     parameters: int
     parameters_folded: int  # with batch norm merged into the convolutions
     input_size: int
-    gflops: float  # of one image; a multiply-add counts as two, and the FFTs are left out
+    gflops: float  # of one image; a multiply-add counts as two, and the Fourier transforms are included
 
 
 def model_info(network: HieraEdgeNet, input_size: int = 640) -> ModelInfo:
     folded = copy.deepcopy(network)
-    folded.fold_norms()
+    folded.fold(input_size)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         folded(torch.zeros(1, input_size, input_size, 3, dtype=torch.uint8))
     counts = [sum(parameter.numel() for parameter in each.parameters()) for each in (network, folded)]

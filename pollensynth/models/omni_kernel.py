@@ -40,33 +40,29 @@ class OmniKernel(nn.Module):
         y = F.gelu(self.enter(x))
         f = (self.frequency_attention(y.mean((2, 3), keepdim=True)) * y).abs()
         s = self.spatial_attention(f.mean((2, 3), keepdim=True)) * f
-        bias = sum(branch.get_parameter("bias") for branch in self._branches())
-        alpha, beta, bias = (each.to(y.dtype)[:, None, None] for each in (self.alpha, self.beta, bias))
-        mixed = (x + self._large_kernel(y) + bias).addcmul(alpha, self._frequency_gate(s)).addcmul(beta, s)
-        return self.leave(F.relu(mixed))
+        gate, signal = self.gate_map(s), self.gate_signal(s)
+        # A spectrum overflows float16. bfloat16 has the range of float32.
+        dtype = torch.float32 if y.dtype == torch.float16 else y.dtype
+        bias = torch.stack([branch.get_parameter("bias") for branch in self._branches()]).sum(dim=0)
+        alpha, beta, bias = (each.to(dtype)[:, None, None] for each in (self.alpha, self.beta, bias))
+        with torch.autocast(x.device.type, enabled=False):
+            spread, gated = self._large_kernel(y.to(dtype)), _frequency_gate(gate.to(dtype), signal.to(dtype))
+        return self.leave(F.relu((spread + x + bias).addcmul(alpha, gated).addcmul(beta, s.to(dtype))))
 
     def fold_kernels(self, size: Size) -> None:
         """Transform the kernels once. The module then serves only inference on maps of this size."""
         with torch.no_grad():
-            self.folded_response = self._response(size)
+            self.folded_response = self._response(size).flatten(1)
 
     def _branches(self) -> tuple[nn.Conv2d, ...]:
         return self.square, self.row, self.column, self.point
 
-    def _frequency_gate(self, s: Tensor) -> Tensor:
-        size = int(s.shape[2]), int(s.shape[3])
-        fourier = transform(size, size, False, s.device)
-        gate, signal = (part(s).permute(0, 2, 3, 1) for part in (self.gate_map, self.gate_signal))
-        real, imaginary = fourier.inverse(fourier.forward(signal) * gate[:, :, None]).chunk(2, dim=2)
-        # The constant keeps the root's gradient finite.
-        return (real * real + 1e-12).addcmul(imaginary, imaginary).sqrt().permute(0, 3, 1, 2)
-
     def _large_kernel(self, y: Tensor) -> Tensor:
         size = int(y.shape[2]), int(y.shape[3])
-        fourier = transform(size, _period(size), True, y.device)
+        fourier = transform(size, _period(size), True, y.device, y.dtype)
         spectrum = fourier.forward(y.permute(0, 2, 3, 1))
         response = self._response(size) if self.folded_response is None else self.folded_response
-        straight, crossed = response.to(spectrum.dtype)
+        straight, crossed = response.to(spectrum.dtype).reshape(2, *spectrum.shape[1:])
         return fourier.inverse((spectrum * straight).addcmul(spectrum.flip(2), crossed)).permute(0, 3, 1, 2)
 
     def _response(self, size: Size) -> Tensor:
@@ -78,9 +74,19 @@ class OmniKernel(nn.Module):
         height, width = period = _period(size)
         kernel = F.pad(kernel.permute(1, 2, 0), (0, 0, 0, width - KERNEL, 0, height - KERNEL))
         centred = kernel.roll((-REACH, -REACH), (0, 1))
-        real, imaginary = transform(period, period, True, kernel.device).forward(centred[None])[0].unbind(1)
+        fourier = transform(period, period, True, kernel.device, kernel.dtype)
+        real, imaginary = fourier.forward(centred[None])[0].unbind(1)
         # A network's convolution is a correlation, so the spectrum is conjugated.
         return torch.stack([torch.stack([real, real], 1), torch.stack([imaginary, -imaginary], 1)])
+
+
+def _frequency_gate(gate: Tensor, signal: Tensor) -> Tensor:
+    size = int(signal.shape[2]), int(signal.shape[3])
+    fourier = transform(size, size, False, signal.device, signal.dtype)
+    spectrum = fourier.forward(signal.permute(0, 2, 3, 1)) * gate.permute(0, 2, 3, 1)[:, :, None]
+    real, imaginary = fourier.inverse(spectrum).chunk(2, dim=2)
+    # The constant keeps the root's gradient finite.
+    return (real * real + 1e-12).addcmul(imaginary, imaginary).sqrt().permute(0, 3, 1, 2)
 
 
 def _period(size: Size) -> Size:

@@ -7,13 +7,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from pollensynth.errors import UserError
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.hieraedgenet import Architecture, HieraEdgeNet
 from pollensynth.storage import write_atomically
 
 FORMAT_VERSION = 1
-CARD, WEIGHTS = "run.json", "model.safetensors"
+CARD, BEST_WEIGHTS, LAST_WEIGHTS = "run.json", "model.safetensors", "last.safetensors"
 
 
 class TrainingData(BaseModel):
@@ -23,16 +24,27 @@ class TrainingData(BaseModel):
     factor: float  # the network's pixels per pixel of the set
 
 
+class Thresholds(BaseModel):
+    """The confidences with the best F1."""
+
+    grain: float = 0.35  # for finding grains, whatever their class
+    named: float = 0.35  # for finding and naming them, as a mean over the classes
+    measured_on: Literal["real", "synthetic", "nothing"] = "nothing"
+
+
 class RunCard(BaseModel):
     """Sizes are in the network's pixels."""
 
     format_version: int = FORMAT_VERSION
-    architecture: Literal["hieraedgenet-n"] = "hieraedgenet-n"
+    architecture: Architecture = "hieraedgenet-n"
+    class_channels: int | None = None
     class_names: list[str]
+    class_images: list[int] = []  # how many training images show each class
     input_size: int
     um_per_px: float | None
     class_sizes_px: list[float]  # the median grain of each class
     largest_grain_px: float
+    thresholds: Thresholds = Thresholds()
     data: TrainingData
     training: dict[str, Any] = {}  # a record of the config, seed and length; nothing reads it
 
@@ -44,25 +56,45 @@ class Run:
     network: HieraEdgeNet
 
 
-def save_run(run: Run) -> None:
-    weights = {name: tensor.cpu().contiguous() for name, tensor in run.network.state_dict().items()}
-    write_atomically(run.folder / WEIGHTS, save(weights))
-    write_atomically(run.folder / CARD, run.card.model_dump_json(indent=2).encode())
+def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, save(plain, metadata), durable=True)
 
 
-def load_run(folder: str | Path) -> Run:
-    folder = Path(folder)
+def save_card(folder: Path, card: RunCard) -> None:
+    write_atomically(folder / CARD, card.model_dump_json(indent=2).encode(), durable=True)
+
+
+def parse_card(text: str | bytes, where: Path) -> RunCard:
+    try:
+        card = RunCard.model_validate_json(text)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise damaged(where, f"{'.'.join(map(str, fault['loc']))} {fault['msg']}".strip()) from None
+    if card.format_version > FORMAT_VERSION:
+        raise UserError(f"{where} was trained by a newer pollensynth. Upgrade to open it.")
+    return card
+
+
+def damaged(where: Path, cause: object) -> UserError:
+    return UserError(
+        f"{where}: the run is damaged ({str(cause).splitlines()[0]}). Copy it again, or train anew."
+    )
+
+
+def load_run(run: str | Path) -> Run:
+    """`run` is a run's folder, which gives its best weights, or a weights file in it."""
+    weights = Path(run) if Path(run).suffix == ".safetensors" else Path(run) / BEST_WEIGHTS
+    folder = weights.parent
     if not (folder / CARD).is_file():
         raise UserError(
-            f"{folder}: not a finished run, as it has no {CARD}. Give the folder that `train` printed."
+            f"{folder}: not a trained run, as it has no {CARD}. Give the folder that `train` printed, or "
+            "finish an interrupted training with --resume."
         )
+    card = parse_card((folder / CARD).read_bytes(), folder)
+    network = HieraEdgeNet(len(card.class_names), card.architecture, card.class_channels)
     try:
-        card = RunCard.model_validate_json((folder / CARD).read_bytes())
-        if card.format_version > FORMAT_VERSION:
-            raise UserError(f"{folder} was trained by a newer pollensynth. Upgrade to open it.")
-        network = HieraEdgeNet(len(card.class_names))
-        network.load_state_dict(load_file(folder / WEIGHTS))
-    except (FileNotFoundError, RuntimeError, SafetensorError, ValidationError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"{folder}: the run is damaged ({cause}). Copy it again, or train anew.") from None
+        network.load_state_dict(load_file(weights))
+    except (FileNotFoundError, RuntimeError, SafetensorError) as error:
+        raise damaged(folder, error) from None
     return Run(folder, card, network.eval())

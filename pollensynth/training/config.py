@@ -6,6 +6,8 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from pollensynth.models.device import Precision
+from pollensynth.models.hieraedgenet import Architecture
 from pollensynth.settings import Settings, find_settings, load_settings
 
 
@@ -18,9 +20,11 @@ class Augmentation(Settings):
 
 
 class TrainConfig(Settings):
-    size: int = Field(640, ge=64, multiple_of=32)
+    architecture: Architecture = "hieraedgenet-n"
+    size: int = Field(640, ge=64, le=2048, multiple_of=32)
     grain_px: PositiveFloat | None = None
     batch: int = Field(16, ge=2)
+    accumulate: PositiveInt = 1  # batches in a step, in each process
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
     optimizer: Literal["muon", "adamw"] = "muon"
@@ -30,6 +34,15 @@ class TrainConfig(Settings):
     class_gain: PositiveFloat = 4
     frozen_norms: float = Field(0.2, ge=0, le=0.9)  # the last share of the schedule; see freeze_norms
     balance: float = Field(0.5, ge=0, le=1)  # 0 draws grains as the set has them; 1 draws all classes alike
+    repeat_below: float = Field(0, ge=0, le=1)  # repeat-factor sampling, for classes in fewer of the images
+    real_weight: PositiveFloat = 1  # how much likelier a real grain is to be drawn than a pasted one
+    fresh_scenes: bool = True  # when training from a recipe
+    precision: Precision = "auto"
+    compile: bool = True  # on a CUDA GPU
+    check_every: PositiveInt = 1000  # steps
+    check_images: PositiveInt = 100
+    patience: PositiveInt | None = 10  # checks with no gain
+    checkpoint_seconds: NonNegativeFloat = 60
     augment: Augmentation = Augmentation()
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """A set's train split at the network's scale."""
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import numpy as np
 from pollensynth.boxes import as_boxes, box_sizes
 from pollensynth.dataset.folder import Dataset
 from pollensynth.errors import UserError
+from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.images import image_size, read_rgb, scaled_size
+from pollensynth.models.hieraedgenet import HieraEdgeNet
 from pollensynth.models.run import RunCard, TrainingData
 
 CROWD = -1  # the class of a region that is neither object nor background
@@ -21,6 +24,7 @@ class Example:
     size: tuple[int, int]
     boxes: np.ndarray
     classes: np.ndarray
+    synthetic: bool = True
 
 
 class Examples:
@@ -29,10 +33,8 @@ class Examples:
         annotations = dataset.read("train")
         self.dataset, self.class_names = dataset, annotations.class_names
         self.digest = dataset.train_digest
-        index_of = {name: index for index, name in enumerate(self.class_names)}
-        regions = [region for image in annotations.images for region in image.regions or ()]
-        boxes = as_boxes([region.box_xyxy for region in regions])
-        classes = np.array([CROWD if region.crowd else index_of[region.label] for region in regions], int)
+        self._index_of = {name: index for index, name in enumerate(self.class_names)}
+        boxes, classes = self._labels(annotations.images)
         if not (classes != CROWD).any():
             raise UserError(f"{dataset.root} has no grains in train. Build it with some.")
         sizes = box_sizes(boxes)
@@ -41,17 +43,31 @@ class Examples:
         }
         typical = float(np.median(list(medians.values())))
         self.factor = grain_px / typical if grain_px else 1.0
-        self.class_sizes = [self.factor * medians.get(index, typical) for index in index_of.values()]
+        self.class_sizes = [self.factor * medians.get(index, typical) for index in self._index_of.values()]
         self.largest = self.factor * np.quantile((boxes[:, 2:] - boxes[:, :2])[classes != CROWD], 0.999)
-        self.items: list[Example] = []
-        start = 0
-        for image in annotations.images:
-            own, start = slice(start, start + len(image.regions or ())), start + len(image.regions or ())
+        self._take(annotations.images)
+
+    def with_images(self, images: list[AnnotatedImage]) -> "Examples":
+        """Other images of the same classes and scale."""
+        other = copy.copy(self)
+        other._take(images)
+        return other
+
+    def _labels(self, images: list[AnnotatedImage]) -> tuple[np.ndarray, np.ndarray]:
+        regions = [region for image in images for region in image.regions or ()]
+        classes = [CROWD if region.crowd else self._index_of[region.label] for region in regions]
+        return as_boxes([region.box_xyxy for region in regions]), np.array(classes, int)
+
+    def _take(self, images: list[AnnotatedImage]) -> None:
+        self.images, self.items = images, []
+        self.class_images = np.zeros(len(self.class_names), int)
+        for image in images:
+            boxes, classes = self._labels([image])
             size = image.size or image_size(image.path)
             scaled = scaled_size(size, self.factor)
-            self.items.append(
-                Example(image.path, scaled, boxes[own] * np.tile(np.divide(scaled, size), 2), classes[own])
-            )
+            boxes *= np.tile(np.divide(scaled, size), 2)
+            self.items.append(Example(image.path, scaled, boxes, classes, image.synthetic))
+            self.class_images[classes[classes != CROWD]] += 1  # a repeated index adds once
         self._cache: dict[Path, np.ndarray] = {}
         self._cached_bytes = 0
 
@@ -64,10 +80,13 @@ class Examples:
                 self._cached_bytes += pixels.nbytes
         return pixels
 
-    def card(self, input_size: int) -> RunCard:
+    def card(self, network: HieraEdgeNet, input_size: int) -> RunCard:
         dataset = self.dataset
         return RunCard(
+            architecture=network.architecture,
+            class_channels=network.class_channels,
             class_names=self.class_names,
+            class_images=self.class_images.tolist(),
             input_size=input_size,
             um_per_px=dataset.um_per_px and dataset.um_per_px / self.factor,
             class_sizes_px=self.class_sizes,

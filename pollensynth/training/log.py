@@ -1,47 +1,74 @@
-"""The record of a training's losses, and what the user is told along the way."""
+"""The record of a training: a table, TensorBoard events, curves, and a picture of what the network sees."""
 
-import csv
-import math
-from typing import TextIO
+from collections.abc import Sequence
+from pathlib import Path
 
-import torch
+import cv2
+import numpy as np
+from tensorboardX import SummaryWriter
 
-from pollensynth.console import say
-from pollensynth.errors import UserError
+from pollensynth.charts import figure
+from pollensynth.images import encode_jpeg
+from pollensynth.spreadsheets import write_table
+from pollensynth.storage import write_atomically
 from pollensynth.training.loss import Losses
-from pollensynth.training.schedule import Schedule
+from pollensynth.training.windows import Batch
 
-STEPS_PER_ROW = 25
-TIMED_STEPS = range(3, 10)  # the first few are slow, while kernels are chosen
+Row = dict[str, float]
+
+SCORES = ("fitness", "real_map50", "real_map", "synthetic_map50", "synthetic_map")
+COLUMNS = ("step", "seconds", "learning_rate", *Losses._fields, *SCORES)
+PICTURE_COLUMNS, PICTURE_ROWS = 6, 3
 
 
-class LossLog:
-    def __init__(self, file: TextIO, schedule: Schedule) -> None:
-        self.writer, self.schedule = csv.writer(file), schedule
-        self.writer.writerow(["step", "seconds", *Losses._fields])
-        self.pending: list[torch.Tensor] = []
-        self.timing_started = 0.0
+class Log:
+    def __init__(self, folder: Path, step: int) -> None:
+        """What an interrupted training logged after `step` is discarded."""
+        self.folder = folder
+        self.events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1, flush_secs=10)
 
-    def add(self, losses: Losses) -> None:
-        schedule = self.schedule
-        self.pending.append(torch.stack(losses).detach())
-        if schedule.step == TIMED_STEPS.start:
-            self.timing_started = schedule.elapsed
-        if schedule.step == TIMED_STEPS.stop and not schedule.seconds:
-            per_step = (schedule.elapsed - self.timing_started) / len(TIMED_STEPS)
-            say(f"This will take about {math.ceil(per_step * schedule.steps / 60):,} min.")
-        if len(self.pending) == STEPS_PER_ROW:
-            self.flush()
+    def add(self, row: Row) -> None:
+        for name in COLUMNS[2:]:
+            if name in row:
+                self.events.add_scalar(
+                    f"{'val' if name in SCORES else 'train'}/{name}", row[name], row["step"]
+                )
 
-    def flush(self) -> None:
-        if not self.pending:
-            return
-        means = torch.stack(self.pending).mean(dim=0).tolist()
-        self.pending = []
-        self.writer.writerow(
-            [self.schedule.step, f"{self.schedule.elapsed:.1f}", *(f"{mean:.4f}" for mean in means)]
-        )
-        if not all(map(math.isfinite, means)):
-            raise UserError(
-                f"The loss is not finite by step {self.schedule.step}. Lower the config's learning_rate."
-            )
+    def write(self, rows: Sequence[Row]) -> None:
+        self.events.flush()
+        cells = ([f"{row[name]:.7g}" if name in row else "" for name in COLUMNS] for row in rows)
+        write_table(self.folder / "metrics.csv", COLUMNS, cells)
+
+    def draw_curves(self, rows: Sequence[Row]) -> None:
+        panels = {
+            "Losses": Losses._fields,
+            "Scores on a sample of val": SCORES,
+            "Learning rate": COLUMNS[2:3],
+        }
+        panels = {title: names for title, names in panels.items() if names[0] in rows[-1]}
+        with figure(self.folder / "curves.png", 4.5 * len(panels), 3.6) as drawing:
+            for axes, (title, names) in zip(drawing.subplots(1, len(panels)), panels.items(), strict=True):
+                for name in filter(rows[-1].__contains__, names):
+                    points = np.array([(row["step"], row[name]) for row in rows if name in row])
+                    axes.plot(*points.T, "o-" if name in SCORES else "-", label=name, markersize=3)
+                axes.set(title=title, xlabel="Step", xlim=(0, None), ylim=(0, None))
+                axes.legend(frameon=False)
+
+    def close(self) -> None:
+        self.events.close()
+
+
+def draw_batches(path: Path, batches: Sequence[Batch]) -> None:
+    """Windows as the network gets them, with a colour for each class."""
+    windows = []
+    for batch in batches:
+        for pixels, boxes, classes in zip(*(part.numpy() for part in batch), strict=True):
+            window = pixels.copy()
+            for box, index in zip(
+                boxes[classes >= 0].round().astype(int), classes[classes >= 0], strict=True
+            ):
+                colour = cv2.cvtColor(np.array([[[index * 67 % 180, 255, 230]]], np.uint8), cv2.COLOR_HSV2RGB)
+                cv2.rectangle(window, box[:2], box[2:] - 1, colour[0, 0].tolist())
+            windows.append(np.pad(window, ((2, 2), (2, 2), (0, 0)), constant_values=255))
+    rows = [np.hstack(windows[row * PICTURE_COLUMNS :][:PICTURE_COLUMNS]) for row in range(PICTURE_ROWS)]
+    write_atomically(path, encode_jpeg(np.vstack(rows)))

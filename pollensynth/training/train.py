@@ -1,28 +1,31 @@
-"""Training a detector on a built set."""
+"""Training a detector on a built set, or straight from a recipe."""
 
-import itertools
 import math
 import statistics
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
-from torch import nn
 
-from pollensynth.console import progress_bar, say
-from pollensynth.dataset.folder import newest_dataset, open_dataset
+from pollensynth.build import build_planned, plan_build
+from pollensynth.dataset.folder import Dataset, is_dataset, newest_dataset, open_dataset
 from pollensynth.errors import UserError
-from pollensynth.models.device import autocast, choose_device, has_fast_bfloat16
+from pollensynth.models.device import choose_device
 from pollensynth.models.hieraedgenet import HieraEdgeNet
-from pollensynth.models.run import Run, save_run
+from pollensynth.models.run import Run, load_run
+from pollensynth.recipe import load_recipe
+from pollensynth.settings import find_settings
+from pollensynth.training import request as requests
 from pollensynth.training.config import TrainConfig, load_config
 from pollensynth.training.examples import Examples
-from pollensynth.training.log import LossLog
-from pollensynth.training.loss import detection_loss
-from pollensynth.training.optimize import Optimiser, WeightAverage, freeze_norms
+from pollensynth.training.feed import Feed, FreshScenes
+from pollensynth.training.finetune import inherit
+from pollensynth.training.learner import Learner
+from pollensynth.training.log import PICTURE_COLUMNS, PICTURE_ROWS, draw_batches
+from pollensynth.training.loop import CHECKPOINT, Loop
+from pollensynth.training.processes import Processes, join_processes
+from pollensynth.training.request import Request
 from pollensynth.training.schedule import Schedule
-from pollensynth.training.windows import Windows, load_batches
-
-RUNS = Path("runs")
 
 
 def default_config(device: str | None = None) -> str:
@@ -36,93 +39,114 @@ def train(
     out: str | Path | None = None,
     steps: int | None = None,
     minutes: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: str | None = None,
+    resume: bool = False,
+    parent: str | Path | None = None,
 ) -> Run:
-    """Train on `data`, by default the newest set under data/, into a new folder.
+    """Train on `data`, a built set or a recipe, into a new folder. By default, on the newest set under data/.
 
     `steps` or `minutes` fit the whole schedule to that budget, in place of the config's length.
+    `resume` continues `out`, or else the newest unfinished run. `parent` is a run to fine-tune.
     """
     if steps is not None and minutes is not None:
         raise UserError("Give either --steps or --minutes, not both.")
     if any(budget is not None and not 0 < budget < math.inf for budget in (steps, minutes)):
         raise UserError("--steps and --minutes must be more than 0.")
-    chosen = choose_device(device)
-    config = config if isinstance(config, TrainConfig) else load_config(config or default_config(device))
-    dataset = open_dataset(Path(data)) if data else newest_dataset()
-    examples = Examples(dataset, config.grain_px)
-    grain_px = statistics.median(examples.class_sizes)
-    folder = _new_folder(Path(out) if out else None, dataset.root.resolve().name)
-    epoch = math.ceil(sum(math.prod(item.size) for item in examples.items) / config.size**2 / config.batch)
-    schedule = Schedule(steps or config.steps or epoch * (config.epochs or 0), minutes and minutes * 60)
-    say(
-        f"Training HieraEdgeNet on {dataset.root} ({len(examples.class_names)} classes, "
-        f"{len(examples.items):,} images) into {folder}\n"
-        f"{chosen}, {'bfloat16' if has_fast_bfloat16(chosen) else 'float32'}; batches of {config.batch} "
-        f"windows of {config.size} px; grains of about {grain_px:.0f} px; "
-        + (f"{minutes:g} minutes" if minutes else f"{schedule.steps:,} steps")
+    asked = Request(
+        data=_find_data(Path(data)).resolve() if data else None,
+        config=load_config(config) if isinstance(config, str | Path) else config,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        parent=Path(parent).resolve() if parent else None,
     )
-    torch.manual_seed(seed)
-    network = HieraEdgeNet(len(examples.class_names))
-    averaged = _fit(network, Windows(examples, config, seed), schedule, chosen, folder)
-    network.load_state_dict(averaged.state_dict())
-    record = {
-        "config": config.model_dump(),
-        "seed": seed,
-        "steps": schedule.step,
-        "seconds": round(schedule.elapsed),
-    }
-    run = Run(
-        folder, examples.card(config.size).model_copy(update={"training": record}), network.cpu().eval()
-    )
-    save_run(run)
-    say(f"Trained for {schedule.step:,} steps in {schedule.elapsed / 60:.1f} minutes.")
-    return run
+    with join_processes(device) as processes, ExitStack() as stack:
+        folder, request = processes.from_first(
+            lambda: _claim(asked, Path(out) if out else None, resume, device, stack)
+        )
+        if request:
+            _train(request, folder, processes)
+        processes.from_first(lambda: _finish(folder))
+    return load_run(folder)
 
 
-def _new_folder(out: Path | None, name: str) -> Path:
-    """A run never overwrites another."""
+def _find_data(data: Path) -> Path:
+    if data.is_dir() or (data.parent != Path() and data.suffix not in (".yaml", ".yml")):
+        return open_dataset(data).root
+    return find_settings(data, "recipes")
+
+
+def _claim(
+    asked: Request, out: Path | None, resume: bool, device: str | None, stack: ExitStack
+) -> tuple[Path, Request | None]:
+    """The run's folder, locked, and the whole request, or None if there is nothing left to do."""
+    out = out or (requests.newest_unfinished() if resume else None)
+    if out and resume and requests.is_finished(out):
+        return out, None
+    if out and resume and requests.is_unfinished(out):
+        stack.enter_context(requests.locked(out))
+        return out, requests.stored_request(out, asked)
     if out:
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise UserError(f"{out} is in use already. Give --out a new folder, or leave it out.")
-        out.mkdir(parents=True, exist_ok=True)
-        return out
-    RUNS.mkdir(exist_ok=True)
-    number = 1
-    while True:
-        try:
-            (RUNS / f"{name}-{number}").mkdir()
-            return RUNS / f"{name}-{number}"
-        except FileExistsError:
-            number += 1
+        requests.refuse_used(out)
+    # Faults of the input are found first, so that they leave no folder behind.
+    data = asked.data or newest_dataset().root.resolve()
+    name = load_recipe(data).name if data.is_file() else data.name
+    if asked.parent:
+        load_run(asked.parent)
+    defaults = {"data": data, "config": asked.config or load_config(default_config(device))}
+    request = asked.model_copy(update=defaults | {"seed": asked.seed or 0})
+    folder = out or requests.numbered_folder(name)
+    stack.enter_context(requests.locked(folder))
+    requests.refuse_used(folder)
+    requests.save_request(folder, request)
+    return folder, request
 
 
-def _fit(
-    network: nn.Module, windows: Windows, schedule: Schedule, device: torch.device, folder: Path
-) -> nn.Module:
-    """Train until the schedule ends, and return the averaged network."""
-    config = windows.config
-    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser, average = Optimiser(network, config), WeightAverage(network)
-    frozen_from = 1 - config.frozen_norms
-    requests = ((step, schedule.progress < config.augment.mosaic_until) for step in itertools.count())
-    with (folder / "losses.csv").open("w", newline="", buffering=1) as file, progress_bar() as bar:
-        log = LossLog(file, schedule)
-        task = bar.add_task("Training", total=1)
-        for batch in load_batches(windows, requests, device):
-            if schedule.progress >= frozen_from:
-                freeze_norms(network)
-                frozen_from = math.inf
-            with autocast(device):
-                prediction = network(batch.pixels)
-            losses = detection_loss(prediction, batch, config)
-            torch.stack(losses).sum().backward()
-            optimiser.step(config.learning_rate * schedule.rate)
-            average.update()
-            schedule.step += 1
-            log.add(losses)
-            bar.update(task, completed=schedule.progress)
-            if schedule.progress >= 1:
-                break
-        log.flush()
-    return average.network
+def _open_data(source: Path, folder: Path, processes: Processes) -> tuple[Dataset, FreshScenes | None]:
+    """A recipe is built inside the run, so that no other set is replaced."""
+    if not source.is_file():
+        return open_dataset(source), None
+    recipe, root = load_recipe(source), folder / "set"
+    plan = build_planned(recipe, root)[1] if processes.is_first else None
+    processes.from_first(lambda: is_dataset(root))  # the others wait here
+    scenes = FreshScenes(recipe, plan or plan_build(recipe), folder / f".scenes-{processes.rank}")
+    return open_dataset(root), scenes if scenes.plan.scenes else None
+
+
+def _train(request: Request, folder: Path, processes: Processes) -> None:
+    config, seed = request.config, request.seed
+    assert request.data and config and seed is not None
+    dataset, fresh = _open_data(request.data, folder, processes)
+    examples = Examples(dataset, config.grain_px)
+    feed = Feed(examples, config, seed, processes, fresh if config.fresh_scenes else None)
+    steps = request.steps or config.steps or feed.epoch_steps * (config.epochs or 0)
+    torch.manual_seed(seed)
+    names = examples.class_names
+    parent = load_run(request.parent) if request.parent else None
+    network = inherit(parent, names) if parent else HieraEdgeNet(len(names), config.architecture)
+    learner = Learner(network, config, processes)
+    processes.say(
+        f"Training {network.architecture} on {dataset.root} ({len(names)} classes, {len(examples.items):,} "
+        f"images{', with fresh scenes every epoch' if feed.fresh else ''}) into {folder}\n"
+        f"{processes.count} × {processes.device}, {str(learner.dtype).removeprefix('torch.')}; "
+        f"{config.batch * feed.batches_per_step} windows of {config.size} px a step; grains of about "
+        f"{statistics.median(examples.class_sizes):.0f} px; "
+        + (f"{request.minutes:g} minutes" if request.minutes else f"{steps:,} steps")
+    )
+    if processes.is_first:
+        windows, count = feed.windows(), math.ceil(PICTURE_COLUMNS * PICTURE_ROWS / config.batch)
+        draw_batches(folder / "batches.jpg", [windows[number, True] for number in range(count)])
+    card = examples.card(network, config.size)
+    card.training = request.model_dump(mode="json", include={"config", "seed", "parent"})
+    loop = Loop(learner, feed, Schedule(steps, request.minutes and request.minutes * 60), card, folder)
+    loop.run()
+    if fresh:
+        fresh.clear()
+    processes.say(f"Trained for {loop.schedule.step:,} steps in {loop.schedule.elapsed / 60:.1f} minutes.")
+
+
+def _finish(folder: Path) -> None:
+    """In this order, as a request with no checkpoint would start the run over."""
+    for name in requests.REQUEST, CHECKPOINT:
+        (folder / name).unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from joblib import cpu_count
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
@@ -16,10 +17,12 @@ from pollensynth.images import size_of
 from pollensynth.training.augment import augment_pixels
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.examples import CROWD, Example, Examples
+from pollensynth.training.sampling import grain_weights
 
 ANYWHERE_SHARE = 0.15  # of views are not aimed at a grain, so that bare slide and dirt are seen too
 # This share hangs far over the image's edge, and is mostly black like the tiles around a field of view.
 OVERHANG_SHARE = 0.06
+MOST_LOADERS = 12
 PADDING = -2  # the class of the rows that fill a batch's box table
 
 
@@ -36,7 +39,7 @@ class View(NamedTuple):
 
 
 class Windows(Dataset[Batch]):
-    """A batch depends on the seed and its step alone, so workers never repeat each other."""
+    """A batch depends on the seed and its number alone, so workers never repeat each other."""
 
     def __init__(self, examples: Examples, config: TrainConfig, seed: int) -> None:
         self.examples, self.config, self.seed = examples, config, seed
@@ -46,7 +49,7 @@ class Windows(Dataset[Batch]):
         self.centres = box_centres(boxes)
         classes = np.concatenate([item.classes for item in items])
         _, kinds, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        self.cumulative_weights = np.cumsum((classes != CROWD) / counts[kinds] ** config.balance)
+        self.cumulative_weights = np.cumsum(grain_weights(examples, config))
         # Where a class's size is true it varies little, and so must the zoom. Elsewhere size must be no cue.
         log_sizes = np.log(box_sizes(boxes) + 1)
         spreads = [
@@ -55,8 +58,8 @@ class Windows(Dataset[Batch]):
         self.log_zooms = np.maximum(np.log1p(config.augment.scale), 0.75 * np.array(spreads))[kinds]
 
     def __getitem__(self, request: tuple[int, bool]) -> Batch:
-        step, mosaic_allowed = request
-        rng = np.random.default_rng([self.seed, step])
+        number, mosaic_allowed = request
+        rng = np.random.default_rng([self.seed, number])
         size, mosaic = self.config.size, self.config.augment.mosaic * mosaic_allowed
         views = [
             self._mosaic(rng) if rng.random() < mosaic else self._view(size, size, rng)
@@ -123,7 +126,11 @@ def load_batches(
     windows: Windows, requests: Iterator[tuple[int, bool]], device: torch.device
 ) -> Iterator[Batch]:
     """On a CPU the network needs every core, so batches are made between steps."""
-    workers = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
+    workers = (
+        0
+        if device.type == "cpu"
+        else min(MOST_LOADERS, max(1, cpu_count() // torch.accelerator.device_count() - 1))
+    )
     loader = DataLoader(
         windows, None, sampler=requests, num_workers=workers, pin_memory=device.type == "cuda"
     )

@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from pollensynth.models.blocks import AttentionBlock
 from pollensynth.models.edges import Sobel
+from pollensynth.models.fourier import transform
 from pollensynth.models.head import BINS, decode_boxes
 from pollensynth.models.hieraedgenet import HieraEdgeNet
 from pollensynth.models.info import model_info
@@ -39,13 +40,22 @@ def test_omni_kernel_and_its_gradients_equal_the_literal_formula(size):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)
 
 
-def test_omni_kernel_has_finite_gradients_in_mixed_precision():
+@pytest.mark.parametrize(("dtype", "spread"), [(torch.bfloat16, 30), (torch.float16, 15)])
+def test_omni_kernel_has_finite_gradients_in_mixed_precision(dtype, spread):
     module = OmniKernel(8)
     torch.nn.init.ones_(module.alpha)
-    with torch.autocast("cpu", torch.bfloat16):
-        output = module(30 * torch.randn(1, 8, 80, 80))
+    x = spread * torch.randn(1, 8, 80, 80)
+    with torch.autocast("cpu", dtype):
+        output = module(x)
     output.float().mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
+
+
+def test_a_transform_in_bfloat16_is_off_by_no_more_than_two_roundings():
+    x = (torch.randn(1, 80, 80, 8) + 5).bfloat16()
+    fourier = transform((80, 80), (80, 80), False, x.device, x.dtype)
+    expected = torch.view_as_real(torch.fft.fft2(x.float(), dim=(1, 2))).movedim(4, 2)
+    assert (fourier.forward(x) - expected).norm() < 2 * 2**-8 * expected.norm()
 
 
 def test_attention_equals_the_literal_formula():
@@ -69,14 +79,14 @@ def test_sobel_answers_to_every_direction_alike(degrees):
 
 
 def test_folding_keeps_the_output():
-    network, pixels = HieraEdgeNet(3), torch.randint(0, 256, (4, 64, 96, 3), dtype=torch.uint8)
+    network, pixels = HieraEdgeNet(3), torch.randint(0, 256, (4, 96, 96, 3), dtype=torch.uint8)
     with torch.no_grad():
         for _ in range(20):
             network(pixels)
         before = network.eval()(pixels)
-        network.fold_norms()
+        network.fold(96)
         after = network(pixels)
-    assert before.class_logits.shape == (4, 8 * 12 + 4 * 6 + 2 * 3, 3)
+    assert before.class_logits.shape == (4, 12 * 12 + 6 * 6 + 3 * 3, 3)
     torch.testing.assert_close(after, before, atol=1e-3, rtol=1e-3)
 
 
@@ -84,3 +94,15 @@ def test_boxes_decode_from_bins():
     logits = 50 * torch.eye(BINS)[[1, 2, 3, 4]][None]
     box = decode_boxes(logits, torch.tensor([[100.0, 200.0]]), torch.tensor([[8.0]]))
     assert box.tolist() == [[92, 184, 124, 232]]
+
+
+def test_larger_scales_grow_as_the_yolo_family_does():
+    n, s, m = (model_info(HieraEdgeNet(120, f"hieraedgenet-{scale}"), 64).parameters for scale in "nsm")
+    assert 3.3 < s / n < 4
+    assert 2 < m / s < 3
+
+
+def test_the_network_compiles_as_one_graph():
+    network, pixels = HieraEdgeNet(3).eval(), torch.randint(0, 256, (1, 64, 64, 3), dtype=torch.uint8)
+    compiled = torch.compile(network, fullgraph=True, backend="eager", dynamic=False)
+    torch.testing.assert_close(compiled(pixels), network(pixels))

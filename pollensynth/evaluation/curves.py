@@ -1,0 +1,93 @@
+"""What depends on a confidence threshold: F1, and which classes are taken for which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pollensynth.evaluation.metrics import IGNORED, Guesses, Truth, match
+from pollensynth.inference.detector import Detections
+
+CONFIDENCES = np.arange(5, 100) / 100
+NOTHING = -1
+NEARLY_BEST = 0.002  # of F1
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Detections, each under its surest class, and the grain that each one lies on, whatever its class."""
+
+    grain_scores: np.ndarray
+    scores: np.ndarray
+    named: np.ndarray
+    truly: np.ndarray  # the grain's class, or NOTHING
+    true_classes: np.ndarray  # of all the grains that there were to find
+
+
+def pair(truth: Truth, found: Detections) -> Pairs:
+    found = found[np.argsort(-found.grain_scores, kind="stable")]
+    classless = Truth(truth.boxes, truth.classes * 0, truth.crowd)
+    matches = match(classless, Guesses(found.boxes, found.classes * 0, found.grain_scores))
+    counted = matches.outcomes[:, 0] != IGNORED
+    found, truly = found[counted], np.append(truth.classes, NOTHING)[matches.partners[counted]]
+    return Pairs(found.grain_scores, found.scores, found.classes, truly, truth.classes[~truth.crowd])
+
+
+def join_pairs(images: Sequence[Pairs]) -> Pairs:
+    return Pairs(
+        *(np.concatenate([getattr(each, name) for each in images]) for name in Pairs.__annotations__)
+    )
+
+
+def _f1(scores: np.ndarray, right: np.ndarray, instances: int) -> np.ndarray:
+    kept = scores >= CONFIDENCES[:, None]
+    return 2 * (kept & right).sum(axis=1) / (kept.sum(axis=1) + instances)
+
+
+def class_f1(pairs: Pairs) -> dict[int, np.ndarray]:
+    """F1 at each of CONFIDENCES, for every class that has grains to find."""
+    return {
+        int(index): _f1(pairs.scores[own := pairs.named == index], pairs.truly[own] == index, instances)
+        for index, instances in zip(*np.unique(pairs.true_classes, return_counts=True), strict=True)
+    }
+
+
+def mean_f1(pairs: Pairs) -> np.ndarray:
+    return np.mean(list(class_f1(pairs).values()), axis=0)
+
+
+def grain_f1(pairs: Pairs) -> np.ndarray:
+    return _f1(pairs.grain_scores, pairs.truly != NOTHING, len(pairs.true_classes))
+
+
+def best_confidence(f1: np.ndarray) -> float:
+    """The middle of the curve's top, which is often flat."""
+    top = CONFIDENCES[f1 >= f1.max() - NEARLY_BEST]
+    return float(top[len(top) // 2])
+
+
+def confusion(pairs: Pairs, classes: int, confidence: float) -> np.ndarray:
+    """Counts by true class and named class. The last row is false finds, and the last column misses."""
+    kept = pairs.scores >= confidence
+    counts = np.zeros((classes + 1, classes + 1), int)
+    np.add.at(counts, (pairs.truly[kept], pairs.named[kept]), 1)
+    counts[:-1, -1] = np.bincount(pairs.true_classes, minlength=classes) - counts[:-1].sum(axis=1)
+    return counts
+
+
+@dataclass(frozen=True)
+class Confused:
+    truly: str
+    named: str
+    grains: int
+    share: float  # of the true class's grains
+
+
+def most_confused(counts: np.ndarray, names: Sequence[str]) -> list[Confused]:
+    """Every pair that occurs, from the most grains down."""
+    mistakes = [
+        Confused(names[row], names[column], int(counts[row, column]), counts[row, column] / counts[row].sum())
+        for row, column in np.argwhere(counts[:-1, :-1]).tolist()
+        if row != column
+    ]
+    return sorted(mistakes, key=lambda each: (-each.grains, -each.share))

@@ -1,0 +1,67 @@
+"""Running a network on a batch of tiles, through PyTorch."""
+
+import copy
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pollensynth.models.device import Precision, autocast, choose_dtype, tune_for_repeats
+from pollensynth.models.head import decode_boxes
+from pollensynth.models.hieraedgenet import HieraEdgeNet
+
+MIN_SCORE = 0.04
+BATCH_PIXELS = {"cpu": 600_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
+DEVICE_BATCH_PIXELS = 12_000_000
+
+
+class Candidates(NamedTuple):
+    """One row for each cell that some class gives at least MIN_SCORE."""
+
+    tile: Tensor
+    boxes: Tensor
+    class_scores: Tensor
+
+
+class Engine(Protocol):
+    batch: int
+
+    def __call__(self, tiles: np.ndarray) -> Candidates:
+        """`tiles` is uint8 (at most `batch`, side, side, 3)."""
+
+
+def batch_size(device_type: str, side: int) -> int:
+    return max(1, BATCH_PIXELS.get(device_type, DEVICE_BATCH_PIXELS) // side**2)
+
+
+class TorchEngine:
+    def __init__(
+        self,
+        network: HieraEdgeNet,
+        side: int,
+        device: torch.device,
+        precision: Precision = "auto",
+        compiled: bool = False,
+    ) -> None:
+        tune_for_repeats(device)
+        self.device, self.dtype, self.compiled = device, choose_dtype(device, precision), compiled
+        self.batch = batch_size(device.type, side)
+        network = copy.deepcopy(network)
+        network.fold(side)
+        # Weights that already have the working precision are not converted again for every batch.
+        stored = self.dtype if self.dtype == torch.bfloat16 else torch.float32
+        network.requires_grad_(False).to(device, stored, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        mode = "reduce-overhead" if device.type == "cuda" else None  # which replays a CUDA graph
+        self.network = torch.compile(network, mode=mode, dynamic=False) if compiled else network
+
+    @torch.inference_mode()
+    def __call__(self, tiles: np.ndarray) -> Candidates:
+        count = len(tiles)
+        if self.compiled:  # another shape would be compiled anew
+            tiles = np.resize(tiles, (self.batch, *tiles.shape[1:]))
+        with autocast(self.device, self.dtype):
+            logits, sides, centres, strides = self.network(torch.from_numpy(tiles).to(self.device))
+        tile, cell = torch.nonzero(logits[:count].amax(dim=2).float().sigmoid() >= MIN_SCORE, as_tuple=True)
+        boxes = decode_boxes(sides[tile, cell], centres[cell], strides[cell])
+        return Candidates(tile, boxes, logits[tile, cell].float().sigmoid())

@@ -1,0 +1,85 @@
+"""Writing a run as one ONNX file, and running that file."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pollensynth.errors import UserError
+from pollensynth.extras import import_extra
+from pollensynth.inference.engines import MIN_SCORE, Candidates, batch_size
+from pollensynth.models.head import decode_boxes
+from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.run import damaged, load_run, parse_card
+from pollensynth.storage import write_atomically
+
+CARD_KEY = "pollensynth"
+
+
+class _Decoded(nn.Module):
+    def __init__(self, network: HieraEdgeNet) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        logits, sides, centres, strides = self.network(pixels)
+        return decode_boxes(sides, centres, strides), logits.sigmoid()
+
+
+def export_onnx(run: str | Path, out: str | Path | None = None) -> Path:
+    """Write `out`, by default the weights' own name with .onnx. The file holds the run's card too."""
+    import_extra("onnxscript", "onnx")
+    loaded = load_run(run)
+    stem = Path(run).stem if Path(run).is_file() else "model"
+    path = Path(out) if out else loaded.folder / f"{stem}.onnx"
+    if path.suffix != ".onnx":
+        raise UserError(f"{path}: the name must end in .onnx, by which `val` and `count` know the format.")
+    side = loaded.card.input_size
+    loaded.network.fold(side)
+    network, example = _Decoded(loaded.network).eval(), torch.zeros(2, side, side, 3, dtype=torch.uint8)
+    network(example)  # makes the Fourier matrices, which then enter the graph as constants
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=["pixels"],
+            output_names=["boxes", "scores"],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    card = loaded.card.model_copy(update={"training": {}})
+    program.model.metadata_props[CARD_KEY] = card.model_dump_json()
+    write_atomically(path, program.model_proto.SerializeToString())
+    return path
+
+
+class OnnxEngine:
+    def __init__(self, path: Path, device: torch.device) -> None:
+        runtime = import_extra("onnxruntime", "onnx")
+        wanted = ["CUDAExecutionProvider"] * (device.type == "cuda") + ["CPUExecutionProvider"]
+        providers = [name for name in wanted if name in runtime.get_available_providers()]
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Spinning threads would take the cores from decoding and merging.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        content = path.read_bytes()
+        try:
+            self.session = runtime.InferenceSession(content, options, providers)
+        except Exception as error:  # its errors share no narrower class
+            raise damaged(path, error) from None
+        if not (card := self.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)):
+            raise UserError(f"{path} has no class names or scale. Write it with `pollensynth model export`.")
+        self.card = parse_card(card, path)
+        self.batch = batch_size("cuda" if len(providers) > 1 else "cpu", self.card.input_size)
+
+    def __call__(self, tiles: np.ndarray) -> Candidates:
+        boxes, scores = map(torch.from_numpy, self.session.run(None, {"pixels": tiles}))
+        tile, cell = torch.nonzero(scores.amax(dim=2) >= MIN_SCORE, as_tuple=True)
+        return Candidates(tile, boxes[tile, cell], scores[tile, cell])

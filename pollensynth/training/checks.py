@@ -1,0 +1,58 @@
+"""Scoring the network while it trains, to keep the best weights and to stop in time."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+
+from pollensynth.evaluation.metrics import ClassScore
+from pollensynth.evaluation.scoring import best_thresholds, judge, of_kind, sum_up
+from pollensynth.formats.annotations import AnnotatedImage
+from pollensynth.inference.detector import Detector
+from pollensynth.inference.engines import TorchEngine
+from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.run import RunCard, Thresholds
+from pollensynth.training.examples import Examples
+
+
+class Check(BaseModel):
+    step: int
+    fitness: float | None  # None where val is empty
+    thresholds: Thresholds
+    metrics: dict[str, float]
+
+
+class Checker:
+    def __init__(self, examples: Examples, card: RunCard, most_images: int, device: torch.device) -> None:
+        self.card, self.device = card, device
+        val = examples.dataset.read("val").images
+        self.has_val = any(not region.crowd for image in val for region in image.regions or ())
+        # With no val, the thresholds must come from train.
+        self.images = _sample(val if self.has_val else examples.images, most_images)
+
+    def check(self, network: HieraEdgeNet, step: int) -> Check:
+        card, names = self.card, self.card.class_names
+        detector = Detector(card, TorchEngine(network, card.input_size, self.device))
+        judged = judge(detector, self.images, {name: i for i, name in enumerate(names)}, card.data.factor)
+        real, synthetic = (sum_up(of_kind(judged, kind), names, card) for kind in (False, True))
+        check = Check(step=step, fitness=None, thresholds=best_thresholds(real, synthetic), metrics={})
+        if self.has_val:
+            by_class: dict[str, ClassScore] = {}
+            # A class is judged on real images if it has any.
+            for kind, scores in ("synthetic", synthetic), ("real", real):
+                if scores:
+                    by_class |= scores.per_class
+                    check.metrics |= {f"{kind}_map50": scores.map50, f"{kind}_map": scores.map}
+            check.fitness = check.metrics["fitness"] = statistics.mean(s.map for s in by_class.values())
+        return check
+
+
+def _sample(images: Sequence[AnnotatedImage], most: int) -> list[AnnotatedImage]:
+    """The same ones every time: half of them real if possible, and empty ones last."""
+    shuffled = [images[index] for index in np.random.default_rng(0).permutation(len(images))]
+    shuffled.sort(key=lambda image: all(region.crowd for region in image.regions or ()))
+    real, scenes = ([image for image in shuffled if image.synthetic == kind] for kind in (False, True))
+    real = real[: max(most // 2, most - len(scenes))]
+    return real + scenes[: most - len(real)]

@@ -1,0 +1,88 @@
+"""What a training was asked to do, kept in its folder until it is done, and choosing that folder."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from pollensynth.errors import UserError
+from pollensynth.models.run import CARD, damaged
+from pollensynth.storage import write_atomically
+from pollensynth.training.config import TrainConfig
+
+RUNS = Path("runs")
+REQUEST, LOCK, HALF_WRITTEN = "unfinished.json", ".lock", ".*.partial"
+
+
+class Request(BaseModel):
+    """None stands for what the user left out."""
+
+    data: Path | None = None  # a built set or a recipe
+    config: TrainConfig | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    seed: int | None = None
+    parent: Path | None = None  # the run to fine-tune
+
+
+def save_request(folder: Path, request: Request) -> None:
+    write_atomically(folder / REQUEST, request.model_dump_json(indent=2).encode(), durable=True)
+
+
+def stored_request(folder: Path, repeated: Request) -> Request:
+    """A resumed run may repeat its first arguments, but not change them."""
+    try:
+        stored = Request.model_validate_json((folder / REQUEST).read_bytes())
+    except ValidationError as error:
+        raise damaged(folder, error) from None
+    for name, value in repeated:
+        if value is not None and value != getattr(stored, name):
+            raise UserError(
+                f"{folder} was started with another {name}. Resume it with only `--resume --out {folder}`, "
+                "or start a new run."
+            )
+    return stored
+
+
+def is_unfinished(folder: Path) -> bool:
+    return (folder / REQUEST).is_file()
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / CARD).is_file() and not is_unfinished(folder)
+
+
+def newest_unfinished() -> Path:
+    if not (requests := list(RUNS.glob(f"*/{REQUEST}"))):
+        raise UserError(f"There is no unfinished run under {RUNS}/. Name its folder with --out.")
+    return max(requests, key=lambda path: path.parent.stat().st_mtime).parent
+
+
+def numbered_folder(name: str) -> Path:
+    RUNS.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (RUNS / f"{name}-{number}").mkdir()
+            break
+    return RUNS / f"{name}-{number}"
+
+
+def refuse_used(folder: Path) -> None:
+    """A new run never overwrites anything."""
+    if folder.is_file() or set(folder.glob("*")) - {folder / LOCK, *folder.glob(HALF_WRITTEN)}:
+        remedy = "Add --resume to continue it, or give" if is_unfinished(folder) else "Give"
+        raise UserError(f"{folder} is in use already. {remedy} --out a new folder, or leave it out.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    try:
+        with FileLock(folder / LOCK, blocking=False):
+            for leftover in folder.glob(HALF_WRITTEN):
+                leftover.unlink()
+            yield
+    except Timeout:
+        raise UserError(f"{folder} is being trained by another process. Stop that one first.") from None

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from pollensynth.evaluation import curves
+from pollensynth.evaluation.metrics import Truth
+from pollensynth.inference.detector import Detections
+
+
+def boxes(*places):
+    return np.array([[20.0 * place, 0, 20 * place + 10, 10] for place in places])
+
+
+@pytest.fixture
+def pairs():
+    """Two right, one misnamed, one missed, a weak false find, a weak second box, and one on a crowd."""
+    truth = Truth(boxes(0, 1, 2, 3, 9), np.array([0, 1, 1, 1, 0]), np.array([False] * 4 + [True]))
+    scores = np.array([[0.9, 0], [0, 0.8], [0.7, 0.1], [0.2, 0], [0, 0.3], [0, 0.95]])
+    return curves.pair(truth, Detections(boxes(0, 1, 2, 5, 1, 9), scores))
+
+
+def test_confusion(pairs):
+    assert curves.confusion(pairs, 2, 0.5).tolist() == [[1, 0, 0], [1, 1, 1], [0, 0, 0]]
+    assert curves.confusion(pairs, 2, 0.1).tolist() == [[1, 0, 0], [1, 1, 1], [1, 1, 0]]
+    [mistake] = curves.most_confused(curves.confusion(pairs, 2, 0.5), ["a", "b"])
+    assert mistake == curves.Confused("b", "a", 1, pytest.approx(1 / 3))
+
+
+def test_f1_and_its_best_confidence(pairs):
+    at_half = np.searchsorted(curves.CONFIDENCES, 0.5)
+    assert {index: f1[at_half] for index, f1 in curves.class_f1(pairs).items()} == {0: 2 / 3, 1: 1 / 2}
+    assert curves.grain_f1(pairs)[at_half] == 6 / 7
+    assert 0.7 < curves.best_confidence(curves.mean_f1(pairs)) <= 0.8
+    assert curves.best_confidence(curves.grain_f1(pairs)) == pytest.approx(0.5, abs=0.011)

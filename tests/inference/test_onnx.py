@@ -1,0 +1,37 @@
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from pollensynth.errors import UserError
+from pollensynth.images import read_rgb
+from pollensynth.inference.detector import open_detector
+from pollensynth.models.head import decode_boxes
+from pollensynth.models.omni_kernel import OmniKernel
+from pollensynth.models.run import load_run
+from tests.models import literal
+
+
+def test_onnx_equals_pytorch_with_the_literal_frequency_gate(run, exported, small_set, monkeypatch):
+    pixels = torch.stack(
+        [torch.tensor(read_rgb(i.path, (128, 128))) for i in small_set.read("val").images[:3]]
+    )
+    boxes, scores = onnxruntime.InferenceSession(exported).run(None, {"pixels": pixels.numpy()})
+    network = load_run(run).network.requires_grad_(False)
+    monkeypatch.setattr(OmniKernel, "forward", literal.omni_kernel)
+    logits, *geometry = network(pixels)
+    torch.testing.assert_close(torch.tensor(scores), logits.sigmoid(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(torch.tensor(boxes), decode_boxes(*geometry), atol=0.02, rtol=0)
+
+    network.neck.to_d3[0].omni_kernel.alpha.zero_()
+    assert (network(pixels).class_logits.sigmoid() - logits.sigmoid()).abs().max() > 1e-3
+
+
+def test_files_that_are_not_ours_are_named(exported, tmp_path):
+    model = onnx.load(exported)
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "other.onnx")
+    (tmp_path / "cut.onnx").write_bytes(exported.read_bytes()[:999])
+    for name, cause in ("other.onnx", "no class names"), ("cut.onnx", "damaged"):
+        with pytest.raises(UserError, match=f"{name}.*{cause}"):
+            open_detector(tmp_path / name)
