@@ -23,21 +23,27 @@ from pollensynth.evaluation.validate import validate
 from pollensynth.grains.store import UNITY
 from pollensynth.images import read_rgb
 from pollensynth.recipe import Recipe, load_recipe
-from pollensynth.synthesis import render
-from pollensynth.synthesis.sprites import Sprite
+from pollensynth.synthesis import plan, render
 from pollensynth.tiling import BLACK_LEVEL
+from pollensynth.training.config import load_config
 from pollensynth.training.train import train
 
-PARTS = ("transmittance", "debris", "defocus", "stain")
-DESIGN = hadamard(8)[:, [1, 2, 4, 7]] > 0
+PARTS = ("transmittance", "real debris", "drawn debris", "defocus", "stain")
+DESIGN = hadamard(8)[:, [1, 2, 5, 4, 7]] > 0
 SEEDS = hadamard(8)[:, 3] > 0  # two draws of grains, each with every part on twice and off twice
+CONSTANTS = {
+    "real debris": (plan, "REAL_DEBRIS"),
+    "drawn debris": (plan, "DRAWN_DEBRIS"),
+    "defocus": (render, "DEFOCUS_SHARE"),
+    "stain": (render, "STAIN_SPREAD"),
+}
 HELD_OUT_GRAIN_PX = 100
 
 
 def alpha_blending(recipe: Recipe, stack: ExitStack) -> None:
     """Grains cover what is under them, and keep the colour that their own slide gave them."""
     folders = {source.name: source.path for source in recipe.sources}
-    draw, shine, drawn = Sprite.draw, render._blend, []
+    shine, grain = render._blend, []
 
     @cache
     def slide_colour(origin: str) -> np.ndarray:
@@ -47,36 +53,40 @@ def alpha_blending(recipe: Recipe, stack: ExitStack) -> None:
         grey = pixels.mean(axis=1)
         return np.median(pixels[grey >= np.median(grey[grey > BLACK_LEVEL])], axis=0)
 
-    def remember(*arguments):
-        drawn[:] = draw(*arguments)
-        return drawn
+    def remember(effect, coverage, cutout, *_):
+        grain[:] = coverage, cutout
 
-    def blend(scene, effect, x, y, cutout):
-        if cutout.label is None:
-            return shine(scene, effect, x, y, cutout)
+    def blend(scene, effect, x, y, dark_field):
+        if not grain:
+            return shine(scene, effect, x, y, dark_field)
+        cutout, coverage = grain.pop(), grain.pop()
         own = cv2.transform(effect, np.diag(slide_colour(cutout.origin) / UNITY))
-        own, x, y = render._inside(np.dstack([own, cv2.blur(drawn[0][..., 3], (3, 3))]), x, y, len(scene))
+        own, x, y = render._inside(np.dstack([own, cv2.blur(coverage, (3, 3))]), x, y, len(scene))
         under, alpha = scene[y : y + own.shape[0], x : x + own.shape[1]], own[..., 3:] / 255
         under[:] = np.rint(alpha * own[..., :3] + (1 - alpha) * under)
 
-    stack.enter_context(patch.object(Sprite, "draw", remember))
+    stack.enter_context(patch.object(render, "_restore_tint", remember))
     stack.enter_context(patch.object(render, "_blend", blend))
 
 
 def measure(name: str, run: int, steps: int, out: Path) -> dict:
     on, seed, work = dict(zip(PARTS, DESIGN[run], strict=True)), int(SEEDS[run]), out / f"{name}-{run}"
-    overrides = [f"seed={seed}", "synthesis.images=500"] + ["synthesis.debris=0"] * (not on["debris"])
+    overrides = [f"seed={seed}", "synthesis.images=500"]
     recipe, photos = without_held_out(load_recipe(HERE / f"{name}.yaml", overrides), out)
     shutil.rmtree(work, ignore_errors=True)
     with ExitStack() as stack:
         if not on["transmittance"]:
             alpha_blending(recipe, stack)
-        for part, constant in ("defocus", "DEFOCUS_SHARE"), ("stain", "STAIN_SPREAD"):
-            stack.enter_context(patch.object(render, constant, getattr(render, constant) * on[part]))
+        for part, (module, constant) in CONSTANTS.items():
+            stack.enter_context(patch.object(module, constant, getattr(module, constant) * on[part]))
         build(recipe, work / "set", workers=1)
-    folder = train(work / "set", "cpu", work / "run", steps=steps, seed=seed).folder
+    folder = train(
+        work / "set", load_config("cpu", ["check_images=2"]), work / "run", steps=steps, seed=seed
+    ).folder
     scores = validate(folder, photos, grain_px=HELD_OUT_GRAIN_PX, agnostic=name == "cross-lab").real
-    return {"map50": scores.map50, "map": scores.map} | {k: v.map50 for k, v in scores.per_class.items()}
+    return {"map50": scores.map50, "map": scores.map, "grain_f1": scores.grain_f1} | {
+        k: v.map50 for k, v in scores.per_class.items()
+    }
 
 
 def main() -> None:

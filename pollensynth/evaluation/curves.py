@@ -86,7 +86,12 @@ class Confused:
 def most_confused(counts: np.ndarray, names: Sequence[str]) -> list[Confused]:
     """Every pair that occurs, from the most grains down."""
     mistakes = [
-        Confused(names[row], names[column], int(counts[row, column]), counts[row, column] / counts[row].sum())
+        Confused(
+            names[row],
+            names[column],
+            int(counts[row, column]),
+            float(counts[row, column] / counts[row].sum()),
+        )
         for row, column in np.argwhere(counts[:-1, :-1]).tolist()
         if row != column
     ]

@@ -22,10 +22,11 @@ class Layout:
         self.radii = np.empty((0, BEARINGS))
         self.cluster_start = 0
 
-    def place(self, radii: np.ndarray, clustering: float) -> np.ndarray | None:
+    def place(self, radii: np.ndarray, clustering: float, insist: bool = True) -> np.ndarray | None:
         """The centre for a grain with these radii, or None if the scene has no room for it.
 
-        `clustering` is the chance that it is laid against those before it.
+        `clustering` is the chance that it is laid against those before it. With `insist` it overlaps
+        others rather than find no room.
         """
         spacing = self.rng.uniform(*(OVERLAPPING if self.rng.random() < OVERLAP_SHARE else TOUCHING))
         centre = None
@@ -34,7 +35,7 @@ class Layout:
         alone = centre is None
         if alone:
             centre = self._anywhere(radii, spacing, CANDIDATES // 3)
-        if centre is None:
+        if centre is None and insist:
             centre = self._anywhere(radii, OVERLAPPING[0], 20 * CANDIDATES)
         if centre is not None:
             self.cluster_start = len(self.centres) if alone else self.cluster_start

@@ -20,6 +20,8 @@ T = TypeVar("T")
 SIDES: tuple[Split, Split] = ("train", "val")
 ONE_TAXON_SHARE = 0.5  # of scenes, as on a reference slide; the others mix taxa
 MIN_SCENES_PER_CLASS = 8  # a rare class is spread over this many, if it has the instances
+REAL_DEBRIS, DRAWN_DEBRIS = 1, 1  # pieces in a scene, in units of the recipe's `debris`
+DIRTY_SHARE, DIRTY_FACTOR = 0.15, 6  # this share of the scenes has so many times more
 MIN_BOX_MARGIN = 0.02  # below this, a source's boxes count as tight
 
 
@@ -37,6 +39,8 @@ class ScenePlan:
     split: Split
     backdrop: Backdrop
     pastes: list[Paste]
+    drawn_debris: int  # how many pieces
+    grain_px: float
 
 
 @dataclass
@@ -61,8 +65,12 @@ def plan_scenes(
     for pool, wanted, scenes in zip(pools, counts, _scenes_by_pool(counts, spec.images), strict=True):
         backdrops, debris = _endless(pool.backdrops, rng), _endless(pool.pastes[None], rng)
         for pastes in _deal(pool, labels, wanted, scenes, spec.grains, rng):
-            pastes += islice(debris, rng.geometric(1 / (1 + spec.debris)) - 1)
-            plans.append(ScenePlan(len(plans) + 1, pool.split, next(backdrops), pastes))
+            pastes += islice(debris, rng.geometric(1 / (1 + spec.debris * REAL_DEBRIS)) - 1)
+            backdrop = next(backdrops)
+            littered = bool(pool.pastes[None]) and not backdrop.ground.dark_field
+            mean = spec.debris * DRAWN_DEBRIS * littered * (DIRTY_FACTOR if rng.random() < DIRTY_SHARE else 1)
+            drawn = int(rng.geometric(1 / (1 + mean)) - 1)
+            plans.append(ScenePlan(len(plans) + 1, pool.split, backdrop, pastes, drawn, scale.grain_px))
     return plans
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.masks import mask_polygons
-from pollensynth.grains.harvest import Cutout
+from pollensynth.grains.harvest import Backdrop, Cutout
 from pollensynth.grains.store import UNITY
+from pollensynth.synthesis.drawn_debris import PIECES, drawn_piece
 from pollensynth.synthesis.layout import Layout
 from pollensynth.synthesis.picture import Instance
 from pollensynth.synthesis.plan import Paste, ScenePlan
@@ -20,6 +21,8 @@ SIZE_JITTER = 0.08
 MAX_STRETCH = 0.08
 MAX_DEBRIS_DENSITY = 4  # times its own
 DEBRIS_CLUSTERING = 0.3
+SMALLEST_DEBRIS = 0.25  # of the drawn pieces, in grain sizes
+MAX_MEDIUM_SHARE = 1
 STAIN_SPREAD = 0.15  # log standard deviation of the optical density, between scenes and again within one
 DEFOCUS_SHARE = 0.3
 MAX_DEFOCUS = 0.025  # blur radius, as a share of the grain's size
@@ -35,7 +38,7 @@ def render_scene(
     rng = np.random.default_rng([seed, plan.number])
     window = plate.window(side, rng)
     layout = Layout(side, window.clearance, rng)
-    stain = rng.lognormal(0, STAIN_SPREAD)
+    stain, medium = rng.lognormal(0, STAIN_SPREAD), rng.uniform(0, MAX_MEDIUM_SHARE)
     # Grains of one taxon are alike in size, so within a scene they take one place in their size range.
     places = {paste.cutout.label: rng.random() for paste in plan.pastes}
     instances = []
@@ -49,11 +52,19 @@ def render_scene(
                 break
         if centre is not None:
             patch, x, y = sprite.draw(pose, centre)
-            effect = (
-                _vary(patch, pose.size_px, stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
-            )
-            _blend(window.pixels, effect, x, y, paste.cutout)
+            if paste.cutout.label:
+                effect = _vary(patch, pose.size_px, stain, rng)
+                _restore_tint(effect, patch[..., 3], paste.cutout, plan.backdrop, medium)
+            else:
+                effect = _vary_debris(patch, rng)
+            _blend(window.pixels, effect, x, y, paste.cutout.facts.dark_field)
             instances += _label(paste, patch[..., 3], x, y, side)
+    for number in rng.integers(PIECES, size=plan.drawn_debris).tolist():
+        sprite, largest = drawn_piece(number)
+        pose = _random_pose((SMALLEST_DEBRIS * plan.grain_px, largest * plan.grain_px), rng.random(), rng)
+        if (centre := layout.place(sprite.radii_at(pose), DEBRIS_CLUSTERING, insist=False)) is not None:
+            patch, x, y = sprite.draw(pose, centre)
+            _blend(window.pixels, cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB), x, y, dark_field=False)
     return _photograph(window.pixels, rng), instances
 
 
@@ -78,6 +89,18 @@ def _vary(patch: np.ndarray, size_px: float, stain: float, rng: np.random.Genera
     return effect
 
 
+def _restore_tint(
+    effect: np.ndarray, coverage: np.ndarray, cutout: Cutout, backdrop: Backdrop, medium: float
+) -> None:
+    """Under one lamp, slides differ in tint partly by their stained medium, which a grain displaces.
+
+    That part, whose share `medium` cannot be known, neither leaves the grain nor is added to it.
+    """
+    if cutout.slide_tint and cutout.source == backdrop.image.source and not backdrop.ground.dark_field:
+        gains = np.divide(cutout.slide_tint, backdrop.ground.tint) ** medium
+        cv2.copyTo(cv2.transform(effect, np.diag(gains)), (coverage > 127).view(np.uint8), effect)
+
+
 def _vary_debris(patch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A few pieces must stand for all the dirt of other slides, so they take any density and tint."""
     density = np.log(np.maximum(patch[..., :3], 1) / np.float32(UNITY))
@@ -93,10 +116,10 @@ def _inside(patch: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, i
     return patch[max(-y, 0) : side - y, max(-x, 0) : side - x], max(x, 0), max(y, 0)
 
 
-def _blend(scene: np.ndarray, effect: np.ndarray, x: int, y: int, cutout: Cutout) -> None:
+def _blend(scene: np.ndarray, effect: np.ndarray, x: int, y: int, dark_field: bool) -> None:
     effect, x, y = _inside(effect, x, y, len(scene))
     under = scene[y : y + effect.shape[0], x : x + effect.shape[1]]
-    if cutout.facts.dark_field:
+    if dark_field:
         cv2.addWeighted(under, 1, effect, 255 / UNITY, -255, dst=under)
     else:
         cv2.multiply(under, effect, dst=under, scale=1 / UNITY)

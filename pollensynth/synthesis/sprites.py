@@ -53,8 +53,11 @@ class Sprite:
 
 @lru_cache(maxsize=2048)
 def load_sprite(stored: StoredCut, largest_px: float) -> Sprite:
+    return make_sprite(*stored.load(), largest_px)
+
+
+def make_sprite(effect: np.ndarray, mask: np.ndarray, largest_px: float) -> Sprite:
     """`largest_px` is the largest size that it will be drawn at; finer detail is dropped to save memory."""
-    effect, mask = stored.load()
     size_px = math.sqrt(math.prod(cv2.boundingRect(mask)[2:]))
     scale = min(1, 1.3 * largest_px / size_px)
     size = scaled_size(size_of(mask), scale)
