@@ -9,6 +9,7 @@ from pollensynth.recipe import Recipe, SourceSpec, load_recipe
 from pollensynth.sources.collect import collect_sources
 
 HERE = Path(__file__).parent
+GRAIN_PX = 100  # of the median class, in CPD-1's photos
 # Whole groups: no field among these was shot again among the others.
 HELD = ("(1033)", "x40 f (2)", "(5355)", "(5363)", "(786)", "(1869)", "(2965)", "(1871)", "3741", "3742")
 

@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import cv2
 import numpy as np
-from held_out import HERE, without_held_out
+from held_out import GRAIN_PX, HERE, without_held_out
 from scipy.linalg import hadamard
 
 from pollensynth.build import build
@@ -37,7 +37,6 @@ CONSTANTS = {
     "defocus": (render, "DEFOCUS_SHARE"),
     "stain": (render, "STAIN_SPREAD"),
 }
-HELD_OUT_GRAIN_PX = 100
 
 
 def alpha_blending(recipe: Recipe, stack: ExitStack) -> None:
@@ -83,7 +82,7 @@ def measure(name: str, run: int, steps: int, out: Path) -> dict:
     folder = train(
         work / "set", load_config("cpu", ["check_images=2"]), work / "run", steps=steps, seed=seed
     ).folder
-    scores = validate(folder, photos, grain_px=HELD_OUT_GRAIN_PX, agnostic=name == "cross-lab").real
+    scores = validate(folder, photos, grain_px=GRAIN_PX, agnostic=name == "cross-lab").real
     return {"map50": scores.map50, "map": scores.map, "grain_f1": scores.grain_f1} | {
         k: v.map50 for k, v in scores.per_class.items()
     }

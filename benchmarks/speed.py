@@ -18,8 +18,9 @@ import numpy as np
 import torch
 from torchvision.ops import nms
 
-from pollensynth.inference.detector import SAME_GRAIN_IOU, Detector
+from pollensynth.inference.detector import Detector
 from pollensynth.inference.engines import MIN_SCORE, TorchEngine
+from pollensynth.inference.merge import SAME_GRAIN_IOU
 from pollensynth.models.device import autocast, choose_device, choose_dtype
 from pollensynth.models.head import decode_boxes
 from pollensynth.models.hieraedgenet import HieraEdgeNet

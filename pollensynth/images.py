@@ -69,7 +69,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError:
         raise UnreadableImage(path, "not an image") from None
-    except (OSError, ValueError, SyntaxError, cv2.error, Image.DecompressionBombError) as error:
+    except (OSError, EOFError, ValueError, SyntaxError, cv2.error, Image.DecompressionBombError) as error:
         raise UnreadableImage(path, f"unreadable ({getattr(error, 'strerror', None) or error})") from None
 
 
@@ -101,9 +101,10 @@ def image_size(path: Path) -> tuple[int, int]:
         return image.size[::-1] if _turn_left_to_do(image)[0] else image.size
 
 
-def read_rgb(path: Path, size: tuple[int, int] | None = None) -> np.ndarray:
+def read_rgb(path: Path, size: tuple[int, int] | None = None, page: int = 0) -> np.ndarray:
     """Decode an image. With `size`, (width, height), resize it too, which is quicker for a large JPEG."""
     with _opened(path) as image:
+        image.seek(page)
         turn = _turn_left_to_do(image)
         if size:
             image.draft(None, size[::-1] if turn[0] else size)
@@ -134,12 +135,13 @@ def _deep_colour(image: Image.Image, path: Path) -> np.ndarray:
     """Pillow keeps only the high byte, which leaves 12-bit colour all but black."""
     if image.format == "TIFF" and image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2:
         return _turned(
-            np.moveaxis(tifffile.imread(path, key=0)[:3], 0, 2), _turn(image)
+            np.moveaxis(tifffile.imread(path, key=image.tell())[:3], 0, 2), _turn(image)
         )  # OpenCV mixes planes
-    bgr = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if bgr is None:
+    content, page = np.frombuffer(path.read_bytes(), np.uint8), image.tell()
+    decoded, pages = cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, range=(page, page + 1))
+    if not decoded:
         raise ValueError("damaged 16-bit data")
-    return bgr[..., 2::-1]
+    return pages[0][..., 2::-1]
 
 
 def _to_8_bits(pixels: np.ndarray) -> np.ndarray:

@@ -2,10 +2,17 @@
 
 import hashlib
 import os
+import re
+import unicodedata
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+_UNSAFE_IN_NAME = re.compile(
+    r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
+)
 
 
 def cache_dir() -> Path:
@@ -43,3 +50,16 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 def text_digest(*parts: object) -> str:
     """A SHA-256 of values whose repr is the same in every process."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def safe_names(names: Iterable[str]) -> dict[str, str]:
+    """File names that are valid on every system, and distinct even where case and accents are folded."""
+    files, taken = {}, set()
+    for name in dict.fromkeys(names):
+        short = unicodedata.normalize("NFC", name).encode(errors="replace")[:200].decode(errors="ignore")
+        file = _UNSAFE_IN_NAME.sub("_", short)
+        while file.casefold() in taken:
+            file += "_"
+        taken.add(file.casefold())
+        files[name] = file
+    return files

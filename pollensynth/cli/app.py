@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from pollensynth.cli import build, check, dataset, init, model, sources, train
+from pollensynth.cli import build, check, count, dataset, init, model, sources, train
 from pollensynth.errors import UserError
 
 app = typer.Typer(
-    help="Build pollen detection datasets from single-grain crops, and train HieraEdgeNet on them.",
+    help="Build pollen detection datasets from single-grain crops, train HieraEdgeNet, and count pollen.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -24,6 +24,7 @@ app.command()(dataset.browse)
 app.command()(dataset.export)
 app.command()(train.train)
 app.command()(train.val)
+app.command()(count.count)
 app.add_typer(model.app, name="model")
 
 

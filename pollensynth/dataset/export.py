@@ -1,7 +1,5 @@
 """A built set in other trainers' formats."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,15 +19,13 @@ from pollensynth.formats.yolo import yolo_data_yaml, yolo_lines
 from pollensynth.grains.shapes import box_mask
 from pollensynth.images import encode_jpeg, image_size, read_rgb, size_of
 from pollensynth.spreadsheets import write_table
+from pollensynth.storage import safe_names
 
 Format = Literal["yolo", "voc", "crops"]
 Splits = dict[str, list[AnnotatedImage]]
 
 CROWD_RULES = {"yolo": "painted out", "voc": "marked difficult", "crops": "left out"}
 CROP_MARGIN = 0.1  # on each side, as a share of the box
-_UNSAFE_IN_FOLDER_NAME = re.compile(
-    r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
-)
 
 
 @dataclass(frozen=True)
@@ -118,7 +114,7 @@ def _write_voc(root: Path, splits: Splits, class_names: list[str]) -> None:
 
 
 def _write_crops(root: Path, splits: Splits, class_names: list[str]) -> None:
-    folders = _folder_names(class_names)
+    folders = safe_names(class_names)
     rows = []
     for split, image in _each_image(splits):
         pixels = read_rgb(image.path)
@@ -139,19 +135,6 @@ def _crop(pixels: np.ndarray, grain: Region, path: Path) -> np.ndarray:
             f"{path}: the box {grain.box_xyxy} holds no pixel. Correct it, or build the set again."
         )
     return crop
-
-
-def _folder_names(class_names: list[str]) -> dict[str, str]:
-    """Valid on every system, and distinct even where case and accents are folded."""
-    folders, taken = {}, set()
-    for name in class_names:
-        short = unicodedata.normalize("NFC", name).encode()[:200].decode(errors="ignore")
-        folder = _UNSAFE_IN_FOLDER_NAME.sub("_", short)
-        while folder.casefold() in taken:
-            folder += "_"
-        taken.add(folder.casefold())
-        folders[name] = folder
-    return folders
 
 
 _WRITERS = {"yolo": _write_yolo, "voc": _write_voc, "crops": _write_crops}

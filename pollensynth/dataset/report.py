@@ -1,20 +1,15 @@
 """report.html: a dataset on one self-contained page."""
 
-from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from pollensynth.dataset.report_charts import KINDS, axis_ticks, box_spreads, count_instances
 from pollensynth.dataset.thumbnails import class_gallery, cutout_thumbnail, rejected_sample
 from pollensynth.formats.annotations import Annotations
 from pollensynth.grains.harvest import Cutout
-from pollensynth.images import encode_jpeg
-from pollensynth.storage import write_atomically
+from pollensynth.pages import write_page
 
 
 def write_report(
@@ -35,8 +30,9 @@ def write_report(
     images = [image for annotations in splits.values() for image in annotations.images]
     classes = count_instances(splits)
     image_counts = Counter((split, KINDS[i.synthetic]) for split, part in splits.items() for i in part.images)
-    template = _environment().get_template("report.html.jinja")
-    page = template.render(
+    write_page(
+        path,
+        Path(__file__).with_name("report.html.jinja"),
         title=title,
         manifest=manifest,
         faults=faults,
@@ -53,20 +49,3 @@ def write_report(
         reasons=Counter(entry["reason"] for entry in manifest.get("rejected", ())).most_common(),
         rejected=[(cutout.label, cutout_thumbnail(cutout)) for cutout in rejected_sample(rejected)],
     )
-    write_atomically(path, page.encode(errors="replace"))  # a file name need not be valid Unicode
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"data_uri": _data_uri, "number": "{:,.0f}".format}
-    return environment
-
-
-def _data_uri(pixels: np.ndarray) -> str:
-    return f"data:image/jpeg;base64,{b64encode(encode_jpeg(pixels)).decode()}"

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-import matplotlib
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from pollensynth.charts import font_of
 from pollensynth.dataset.thumbnails import Thumbnail
 
 WIDTH, MAX_HEIGHT, GAP, LINE = 1600, 2400, 8, 18
@@ -50,8 +49,8 @@ def _signature(name: str) -> bytes:
 def _row(title: str, thumbnails: list[Thumbnail], side: int) -> Image.Image:
     row = Image.new("RGB", (WIDTH, side + 2 * LINE + 2 * GAP), "white")
     draw = ImageDraw.Draw(row)
-    draw.text((GAP, GAP), title, "black", _font("DejaVuSans-Bold", 14))
-    font, top = _font("DejaVuSans", 11), GAP + LINE + 2
+    draw.text((GAP, GAP), title, "black", font_of("DejaVuSans-Bold", 14))
+    font, top = font_of("DejaVuSans", 11), GAP + LINE + 2
     for column, thumbnail in enumerate(thumbnails):
         left, caption = GAP + column * (side + GAP), thumbnail.caption
         row.paste(Image.fromarray(thumbnail.pixels), (left, top))
@@ -59,9 +58,3 @@ def _row(title: str, thumbnails: list[Thumbnail], side: int) -> Image.Image:
             caption = f"…{caption[2:]}"  # file names differ at their ends
         draw.text((left, top + side + 2), caption, "black", font)
     return row
-
-
-@cache
-def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font has no accents."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf"), size)

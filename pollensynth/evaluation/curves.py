@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pollensynth.evaluation.metrics import IGNORED, Guesses, Truth, match
-from pollensynth.inference.detector import Detections
+from pollensynth.inference.detections import Detections
 
 CONFIDENCES = np.arange(5, 100) / 100
 NOTHING = -1

@@ -9,7 +9,8 @@ from pollensynth.boxes import as_boxes
 from pollensynth.evaluation import curves
 from pollensynth.evaluation.metrics import ClassScore, Guesses, Matches, Truth, class_scores, match
 from pollensynth.formats.annotations import AnnotatedImage
-from pollensynth.inference.detector import Detections, Detector
+from pollensynth.inference.detections import Detections
+from pollensynth.inference.detector import Detector
 from pollensynth.inference.engines import MIN_SCORE
 from pollensynth.models.run import RunCard, Thresholds
 

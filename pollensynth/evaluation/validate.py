@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from pollensynth.console import say
 from pollensynth.dataset.folder import Dataset, annotation_file, is_dataset, open_dataset
 from pollensynth.errors import UserError
@@ -13,7 +11,7 @@ from pollensynth.evaluation.scoring import Judged, Scores, best_thresholds, judg
 from pollensynth.formats.annotations import AnnotatedImage, Annotations
 from pollensynth.formats.coco import read_coco
 from pollensynth.inference.detector import Detector, open_detector
-from pollensynth.inference.scale import estimate_factor
+from pollensynth.inference.scale import estimate_for_files
 from pollensynth.models.run import BEST_WEIGHTS, RunCard, Thresholds, load_run, save_card
 from pollensynth.taxonomy import genus_of, label_key
 
@@ -143,7 +141,7 @@ def _scale(
 ) -> tuple[float, str]:
     card = detector.card
     if grain_px:
-        return float(np.median(card.class_sizes_px)) / grain_px, "the given grain size"
+        return card.grain_px / grain_px, "the given grain size"
     if um_per_px and not card.um_per_px:
         say("The model's training data had no µm scale, so --um-per-px cannot be used.")
     um_per_px = um_per_px or (dataset.um_per_px if dataset else None)
@@ -151,4 +149,4 @@ def _scale(
         return um_per_px / card.um_per_px, "µm per pixel"
     if dataset and dataset.scale_id == card.data.scale_id:
         return card.data.factor, "the training set"
-    return estimate_factor(detector, [image.path for image in images]), "an estimate from the images"
+    return estimate_for_files(detector, [image.path for image in images]), "an estimate from the images"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from pollensynth.boxes import box_centres, box_iou, box_sizes
 from pollensynth.errors import UserError
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
-from pollensynth.inference.detector import EDGE_PX, Detections, Detector, join
+from pollensynth.inference.detections import Detections, join
+from pollensynth.inference.detector import Detector
+from pollensynth.inference.merge import EDGE_PX
+from pollensynth.parallel import read_ahead
 from pollensynth.tiling import tile_windows
 
 PHOTOS = 8
@@ -21,16 +25,27 @@ CHECK_ZOOM = 1.22
 COARSE = 8  # busyness is judged at one part in this of the trial's scale
 MIN_RATING = 0.1
 
+T = TypeVar("T")
 
-def estimate_factor(detector: Detector, paths: Sequence[Path]) -> float:
+
+class UnknownScale(UserError):
+    """The model finds no grains at any size."""
+
+
+def spread_sample(items: Sequence[T], count: int = PHOTOS) -> list[T]:
+    return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).astype(int))]
+
+
+def estimate_for_files(detector: Detector, paths: Sequence[Path]) -> float:
+    return estimate_factor(detector, list(read_ahead(read_rgb, spread_sample(paths))), paths[0].parent)
+
+
+def estimate_factor(detector: Detector, photos: list[np.ndarray], where: Path) -> float:
     """The network's pixels per photo pixel, for photos that share one magnification.
 
     The network is tried at a ladder of scales. From the one where it is surest and steadiest, the
     factor is corrected until the grains found have the sizes that their classes had in training.
     """
-    photos = [
-        read_rgb(paths[index]) for index in np.unique(np.linspace(0, len(paths) - 1, PHOTOS).astype(int))
-    ]
     ratings: dict[float, float] = {}
     for factor in _ladder(detector, photos):
         ratings[factor] = _rating(detector, photos, factor)
@@ -38,8 +53,8 @@ def estimate_factor(detector: Detector, paths: Sequence[Path]) -> float:
             break
     factor = max(ratings, key=ratings.__getitem__)
     if ratings[factor] < MIN_RATING:
-        raise UserError(
-            f"The scale of {paths[0].parent} cannot be estimated: the model finds no grains at any size. "
+        raise UnknownScale(
+            f"The scale of {where} cannot be estimated: the model finds no grains at any size. "
             "Give --grain-px, the typical grain's width in these photos, or --um-per-px, or train for longer."
         )
     for _ in range(2):
@@ -54,7 +69,7 @@ def estimate_factor(detector: Detector, paths: Sequence[Path]) -> float:
 
 def _ladder(detector: Detector, photos: list[np.ndarray]) -> Iterator[float]:
     """From the scale at which a photo is about three grains wide, upwards."""
-    factor = 3 * float(np.median(detector.card.class_sizes_px)) / max(max(size_of(photo)) for photo in photos)
+    factor = 3 * detector.card.grain_px / max(max(size_of(photo)) for photo in photos)
     while True:
         yield factor
         factor *= TRIAL_STEP

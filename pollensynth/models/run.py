@@ -1,5 +1,6 @@
 """A run folder: trained weights, and all that is needed to use them."""
 
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -40,6 +41,7 @@ class RunCard(BaseModel):
     class_channels: int | None = None
     class_names: list[str]
     class_images: list[int] = []  # how many training images show each class
+    debris_classes: list[str] = []  # those that came from a source of debris
     input_size: int
     um_per_px: float | None
     class_sizes_px: list[float]  # the median grain of each class
@@ -47,6 +49,11 @@ class RunCard(BaseModel):
     thresholds: Thresholds = Thresholds()
     data: TrainingData
     training: dict[str, Any] = {}  # a record of the config, seed and length; nothing reads it
+
+    @property
+    def grain_px(self) -> float:
+        """The size of the median class."""
+        return statistics.median(self.class_sizes_px)
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,7 @@ class Examples:
             class_channels=network.class_channels,
             class_names=self.class_names,
             class_images=self.class_images.tolist(),
+            debris_classes=[each["label"] for each in dataset.manifest["recipe"]["sources"] if each["label"]],
             input_size=input_size,
             um_per_px=dataset.um_per_px and dataset.um_per_px / self.factor,
             class_sizes_px=self.class_sizes,

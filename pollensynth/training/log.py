@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from tensorboardX import SummaryWriter
 
-from pollensynth.charts import figure
+from pollensynth.charts import class_colour, figure
 from pollensynth.images import encode_jpeg
 from pollensynth.spreadsheets import write_table
 from pollensynth.storage import write_atomically
@@ -67,8 +67,7 @@ def draw_batches(path: Path, batches: Sequence[Batch]) -> None:
             for box, index in zip(
                 boxes[classes >= 0].round().astype(int), classes[classes >= 0], strict=True
             ):
-                colour = cv2.cvtColor(np.array([[[index * 67 % 180, 255, 230]]], np.uint8), cv2.COLOR_HSV2RGB)
-                cv2.rectangle(window, box[:2], box[2:] - 1, colour[0, 0].tolist())
+                cv2.rectangle(window, box[:2], box[2:] - 1, class_colour(index))
             windows.append(np.pad(window, ((2, 2), (2, 2), (0, 0)), constant_values=255))
     rows = [np.hstack(windows[row * PICTURE_COLUMNS :][:PICTURE_COLUMNS]) for row in range(PICTURE_ROWS)]
     write_atomically(path, encode_jpeg(np.vstack(rows)))

@@ -1,7 +1,6 @@
 """Updating the weights, and their running average."""
 
 import copy
-import os
 from collections import defaultdict
 
 import torch
@@ -13,7 +12,7 @@ from pollensynth.training.config import TrainConfig
 
 MOMENTUM = 0.9
 MAX_GRADIENT_NORM = 10
-NEWTON_STEPS = int(os.environ.get("NS", 3))
+NEWTON_STEPS = 3
 
 
 class Optimiser:

@@ -3,7 +3,7 @@ import pytest
 
 from pollensynth.evaluation import curves
 from pollensynth.evaluation.metrics import Truth
-from pollensynth.inference.detector import Detections
+from pollensynth.inference.detections import Detections
 
 
 def boxes(*places):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from pollensynth.boxes import crop_boxes
-from pollensynth.inference.detector import Detections, merge_tiles
+from pollensynth.inference.detections import Detections
+from pollensynth.inference.merge import merge_tiles
 from pollensynth.tiling import tile_windows
 
 SIZE, TILE, OVERLAP = (400, 300), 160, 50
@@ -24,6 +25,14 @@ def test_a_grain_is_found_once_wherever_it_lies():
         for y in range(0, 260, 11):
             (box,) = merged([[x, y, x + 40, y + 40]])
             assert box.tolist() == pytest.approx([x, y, x + 40, y + 40], abs=1e-9)
+
+
+@pytest.mark.parametrize("side", [49, 70, 100, 150])
+def test_a_grain_larger_than_the_overlap_is_found_once_and_whole(side):
+    for x in range(0, 400 - side, 9):
+        for y in range(0, 300 - side, 13):
+            (box,) = merged([[x, y, x + side, y + side]])
+            assert box.tolist() == pytest.approx([x, y, x + side, y + side], abs=0.1 * side)
 
 
 def test_a_touching_pair_stays_two():

@@ -1,0 +1,94 @@
+"""`pollensynth count`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from pollensynth.cli.options import Device, GrainPx, Model, UmPerPx
+
+if TYPE_CHECKING:
+    from pollensynth.counting.tally import SampleCount
+
+
+def count(
+    run: Model,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Photos, folders, z-stacks or slides.")],
+    out: Annotated[Path, Option(help="The folder for the results.")],
+    um_per_px: UmPerPx = None,
+    grain_px: GrainPx = None,
+    stack: Annotated[
+        str | None,
+        Option(metavar="REGEX", help="The part of a name that numbers a plane. By default, as _z3."),
+    ] = None,
+    confidence: Annotated[
+        float | None, Option(min=0.05, max=1, help="The least for a grain. By default, the model's own.")
+    ] = None,
+    method: Annotated[
+        Literal["hirst", "durham", "lycopodium"] | None, Option(help="Adds concentrations.")
+    ] = None,
+    deposit_mm2: Annotated[
+        float | None, Option(help="Hirst: the tape's area. By default 672, a day.")
+    ] = None,
+    air_m3: Annotated[float | None, Option(help="Hirst: the air sampled. By default 14.4, a day.")] = None,
+    area_mm2: Annotated[float | None, Option(help="The area read, in place of the measured one.")] = None,
+    marker: Annotated[str | None, Option(help="The markers' class. By default, Lycopodium.")] = None,
+    markers_added: Annotated[float | None, Option(help="Spores added to each sample.")] = None,
+    markers_counted: Annotated[
+        float | None, Option(help="Spores counted by eye, in place of the model.")
+    ] = None,
+    sample_size: Annotated[float | None, Option(help="The spiked sample's mass or volume.")] = None,
+    skip_blank: Annotated[bool, Option(help="Leave out tiles with no sharp detail.")] = True,
+    pictures: Annotated[bool, Option(help="Write crops and annotated images.")] = True,
+    coco: Annotated[bool, Option("--coco", help="Also write a COCO set, to correct and build on.")] = False,
+    compiled: Annotated[bool, Option("--compile", help="Compile the network first, for long jobs.")] = False,
+    device: Device = None,
+) -> None:
+    """Count pollen on photos, z-stacks and whole slides."""
+    from pollensynth.console import say
+    from pollensynth.counting.count import count
+    from pollensynth.counting.quantities import Sampling
+    from pollensynth.counting.samples import PLANE_PATTERN
+
+    sampling = Sampling(
+        method, deposit_mm2, air_m3, area_mm2, marker, markers_added, markers_counted, sample_size
+    )
+    samples = count(
+        run,
+        inputs,
+        out,
+        um_per_px,
+        grain_px,
+        sampling=sampling,
+        stack=PLANE_PATTERN if stack is None else stack,
+        confidence=confidence,
+        skip_blank=skip_blank,
+        pictures=pictures,
+        coco=coco,
+        device=device,
+        compiled=compiled,
+    )
+    print("\n\n".join(_as_text(sample) for sample in samples if sample.frames))
+    for sample in samples:
+        for entry in sample.skipped if sample.frames else ():
+            say(f"Skipped {entry.origin}: {entry.reason}.")
+        for note in sample.notes:
+            say(f"Warning: {sample.name}: {note}")
+        if sample.fault:
+            say(f"Error: {sample.name}: {sample.fault}")
+    say(f"Report: {out / 'report.html'}")
+    if any(sample.fault for sample in samples):
+        raise Exit(1)
+
+
+def _as_text(sample: "SampleCount") -> str:
+    width = max(len(row.name) for row in sample.classes)
+    lines = [f"{sample.name}: {sample.pollen_sum:,} pollen grains (scale from {sample.scale_from})"]
+    for row in sample.classes:
+        share = (
+            ""
+            if row.percent is None
+            else f" {row.percent:6.1f}% ({row.percent_low:.1f}–{row.percent_high:.1f})"
+        )
+        lines.append(f"  {row.name:{width}} {row.count:8,}{share}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""From photos and whole slides to pollen counts."""

@@ -1,0 +1,119 @@
+"""Counting pollen on photos, z-stacks and whole slides."""
+
+import shutil
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from pollensynth.console import say, track
+from pollensynth.counting.outputs import Outputs, unchanged_results
+from pollensynth.counting.quantities import Sampling
+from pollensynth.counting.samples import PLANE_PATTERN, Sample, find_samples
+from pollensynth.counting.scales import Scales
+from pollensynth.counting.scan import Scanner
+from pollensynth.counting.tally import (
+    FrameCount,
+    SampleCount,
+    add_up,
+    debris_classes,
+    marker_class,
+    name_grains,
+)
+from pollensynth.dataset.staging import staged
+from pollensynth.errors import Skipped, UnreadableImage, UserError
+from pollensynth.inference.detector import open_detector
+from pollensynth.models.run import BEST_WEIGHTS
+from pollensynth.storage import cache_dir, file_digest, text_digest
+
+
+def count(
+    run: str | Path,
+    inputs: Sequence[str | Path] | str | Path,
+    out: str | Path,
+    um_per_px: float | None = None,
+    grain_px: float | None = None,
+    *,
+    sampling: Sampling | None = None,
+    stack: str = PLANE_PATTERN,
+    confidence: float | None = None,
+    skip_blank: bool = True,
+    pictures: bool = True,
+    coco: bool = False,
+    device: str | None = None,
+    compiled: bool = False,
+) -> list[SampleCount]:
+    """Count each slide and each folder of photos, and write the results into `out`.
+
+    A sample that cannot be counted comes back with its `fault`. If none can be, that is an error.
+    The same call after a kill goes on from the last finished block.
+    """
+    run, out, sampling = Path(run), Path(out), sampling or Sampling()
+    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(each) for each in inputs]
+    _refuse_nesting(paths, out)
+    samples = find_samples(paths, stack)
+    detector = open_detector(run, device, compiled)
+    card = detector.card
+    if confidence is not None:
+        card.thresholds.grain = confidence
+    marker = marker_class(card, sampling)
+    scales = Scales(detector, samples, um_per_px, grain_px)
+    if sampling.needs_scale:
+        _refuse_unscaled(samples, scales)
+    jobs = cache_dir() / "counting" / text_digest(out.resolve())
+    weights = file_digest(run if run.is_file() else run / BEST_WEIGHTS)
+    settings = text_digest(version("pollensynth"), weights, card.thresholds.grain, skip_blank)
+    scanner = Scanner(detector, jobs / settings, skip_blank)
+    with staged(out, unchanged_results, "a folder of counts that pollensynth wrote") as root:
+        outputs = Outputs(root, samples, card, pictures, coco)
+        results = [_count_sample(sample, scales, scanner, outputs) for sample in samples]
+        if not any(result.frames for result in results):
+            raise UserError("\n".join(dict.fromkeys(str(result.fault) for result in results)))
+        for result in results:
+            if result.frames:
+                add_up(result, {*debris_classes(card), marker}, marker, sampling)
+        outputs.finish(results, sampling, run.resolve())
+    shutil.rmtree(jobs, ignore_errors=True)
+    return results
+
+
+def _refuse_nesting(inputs: list[Path], out: Path) -> None:
+    """Replacing the results would destroy such an input."""
+    for path in inputs:
+        if path.resolve().is_relative_to(out.resolve()):
+            raise UserError(f"{out} holds the input {path}. Choose another folder with --out.")
+
+
+def _refuse_unscaled(samples: list[Sample], scales: Scales) -> None:
+    for frame in (frame for sample in samples for frame in sample.frames):
+        if not scales.stated(frame):
+            raise UserError(
+                f"{frame.path} states no scale, and a concentration needs the area that was read. "
+                "Give --um-per-px or --area-mm2."
+            )
+
+
+def _count_sample(sample: Sample, scales: Scales, scanner: Scanner, outputs: Outputs) -> SampleCount:
+    result = SampleCount(sample.name, skipped=list(sample.skipped))
+    scaled = {}
+    for frame in sample.frames:
+        try:
+            scaled[frame] = scales.of(frame)
+        except UnreadableImage as error:
+            result.skipped.append(Skipped(str(error.path), error.reason))
+        except UserError as error:  # a count of the other frames alone would mislead
+            result.fault = str(error)
+            return result
+    if stacks := [frame for frame in scaled if len(frame.planes) > 1]:
+        say(f"{sample.name}: {sum(len(f.planes) for f in stacks):,} planes form {len(stacks):,} z-stack(s).")
+    frames = track(scaled, sample.name, len(scaled)) if len(scaled) > 1 else scaled
+    for frame in frames:
+        try:
+            scan = scanner.scan(frame, scaled[frame].factor)
+            counted = FrameCount(frame, scaled[frame], name_grains(scan, scanner.detector.card), scan.area_px)
+            outputs.add(sample.name, counted, scan.overview)
+            result.frames.append(counted)
+        except UnreadableImage as error:
+            result.skipped.append(Skipped(str(error.path), error.reason))
+    if not result.frames:
+        result.fault = str(UnreadableImage(result.skipped[0].origin, result.skipped[0].reason))
+    return result

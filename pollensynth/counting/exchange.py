@@ -1,0 +1,83 @@
+"""Grains for other programs: GeoJSON for QuPath, and COCO for correcting and building on."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+import numpy as np
+
+from pollensynth.boxes import MIN_VISIBLE_SHARE, as_boxes, box_areas, crop_boxes, to_xywh
+from pollensynth.counting.frames import Reader, grid, window_size
+from pollensynth.counting.pictures import Colours
+from pollensynth.counting.tally import FrameCount, Grain
+from pollensynth.images import encode_jpeg
+from pollensynth.storage import write_atomically
+from pollensynth.tiling import Window
+
+SLIDE_PIECE_PX = 1024  # at the network's scale
+
+
+def qupath_features(count: FrameCount, colours: Colours) -> dict[str, Any]:
+    """Annotations rather than detections, as QuPath lets only those be moved and resized."""
+    features = []
+    paged = len({path for path, _ in count.frame.planes}) == 1
+    for grain in filter(lambda each: each.counted, count.grains):
+        x0, y0, x1, y1 = (round(each, 1) for each in grain.box_xyxy)
+        geometry = {"type": "Polygon", "coordinates": [[[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]]]}
+        plane = {"plane": {"c": -1, "z": grain.plane, "t": 0}} if paged and grain.plane else {}
+        properties = {
+            "objectType": "annotation",
+            "classification": {"name": grain.label, "color": colours[grain.label]},
+            "measurements": {"Confidence": round(grain.confidence, 3)},
+        }
+        features.append({"type": "Feature", "geometry": geometry | plane, "properties": properties})
+    return {"type": "FeatureCollection", "features": features}
+
+
+class CocoWriter:
+    """Upright photos, or the pieces of a slide that have grains, with model-labelled boxes."""
+
+    def __init__(self, folder: Path, class_names: list[str]) -> None:
+        self.folder = folder
+        self.ids = {name: number for number, name in enumerate(class_names, 1)}
+        self.document: dict[str, Any] = {
+            "info": {"description": "Model-labelled by pollensynth count"},
+            "licenses": [],
+            "categories": [{"id": number, "name": name} for name, number in self.ids.items()],
+            "images": [],
+            "annotations": [],
+        }
+
+    def add(self, count: FrameCount, reader: Reader, stem: str) -> None:
+        images, annotations = self.document["images"], self.document["annotations"]
+        for window, grains, boxes in _pieces(count):
+            name = f"{stem}/{window[0]}_{window[1]}.jpg" if count.frame.is_slide else f"{stem}.jpg"
+            width, height = window_size(window)
+            plane = mode(grain.plane for grain in grains) if grains else 0
+            write_atomically(self.folder / name, encode_jpeg(reader.read(window, (width, height), plane)))
+            images.append({"id": len(images) + 1, "file_name": name, "width": width, "height": height})
+            for grain, box, area in zip(
+                grains, to_xywh(boxes).round(1).tolist(), box_areas(boxes), strict=True
+            ):
+                entry = {
+                    "id": len(annotations) + 1,
+                    "image_id": len(images),
+                    "category_id": self.ids[grain.label],
+                }
+                annotations.append(
+                    entry
+                    | {"bbox": box, "area": round(area), "iscrowd": 0, "score": round(grain.confidence, 3)}
+                )
+
+
+def _pieces(count: FrameCount) -> Iterator[tuple[Window, list[Grain], np.ndarray]]:
+    """Uncounted grains at the edge get boxes too, or a training would take them for background."""
+    frame, boxes = count.frame, as_boxes([grain.box_xyxy for grain in count.grains])
+    for window in grid(
+        frame.size, SLIDE_PIECE_PX / count.scale.factor if frame.is_slide else max(frame.size)
+    ):
+        clipped, visible = crop_boxes(boxes, window)
+        rows = np.flatnonzero(visible >= MIN_VISIBLE_SHARE)
+        if len(rows) or not frame.is_slide:
+            yield window, [count.grains[row] for row in rows], clipped[rows]

@@ -1,0 +1,111 @@
+"""What is counted in one piece: a photo, the planes of a z-stack, or a whole slide."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+
+from pollensynth.errors import UnreadableImage
+from pollensynth.extras import import_extra
+from pollensynth.images import read_rgb, resize, scaled_size
+from pollensynth.tiling import Window
+
+LEVEL_SLACK = 1.02  # pyramids round their sizes, and a level this much too coarse loses nothing
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    planes: tuple[tuple[Path, int], ...]  # each one's file and page
+    size: tuple[int, int]
+    um_per_px: float | None  # as the file states it
+    is_slide: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.planes[0][0]
+
+
+class Reader(Protocol):
+    def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
+        """A window in the frame's own pixels, resized to `size`. What was not scanned is black."""
+
+
+class PhotoReader:
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.decoded: dict[int, np.ndarray] = {}
+
+    def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
+        path, page = self.frame.planes[plane]
+        decoded = self.decoded
+        if plane not in decoded:
+            if window == (0, 0, *self.frame.size) and size != self.frame.size:
+                return read_rgb(path, size, page)
+            self.decoded = decoded = {plane: read_rgb(path, page=page)}  # one plane at a time
+        x0, y0, x1, y1 = window
+        return resize(decoded[plane][y0:y1, x0:x1], size)
+
+
+class SlideReader:
+    """Coordinates start at the corner of the scanned part, as they do in QuPath."""
+
+    def __init__(self, slide: Any) -> None:
+        self.slide = slide
+        x, y, width, height = (
+            int(slide.properties.get(f"openslide.bounds-{name}", default))
+            for name, default in zip(("x", "y", "width", "height"), (0, 0, *slide.dimensions), strict=True)
+        )
+        self.corner, self.size = (x, y), (width, height)
+
+    def step(self, shrink: float) -> float:
+        """Of the coarsest level that is fine enough, in the slide's own pixels."""
+        return self.slide.level_downsamples[self.slide.get_best_level_for_downsample(shrink * LEVEL_SLACK)]
+
+    def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
+        x0, y0, x1, y1 = window
+        step = self.step((x1 - x0) / size[0])
+        level, corner = self.slide.level_downsamples.index(step), (self.corner[0] + x0, self.corner[1] + y0)
+        rgba = np.asarray(self.slide.read_region(corner, level, scaled_size((x1 - x0, y1 - y0), 1 / step)))
+        return resize(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), size)
+
+
+@contextmanager
+def open_slide(path: Path) -> Iterator[SlideReader]:
+    openslide = import_extra("openslide", "slides")
+    try:
+        with openslide.OpenSlide(path) as slide:
+            yield SlideReader(slide)
+    except openslide.OpenSlideError as error:
+        raise UnreadableImage(path, f"not a readable slide ({error})") from None
+
+
+@contextmanager
+def open_frame(frame: Frame) -> Iterator[Reader]:
+    if frame.is_slide:
+        with open_slide(frame.path) as reader:
+            yield reader
+    else:
+        yield PhotoReader(frame)
+
+
+def window_size(window: Window, scale: float = 1) -> tuple[int, int]:
+    return scaled_size((window[2] - window[0], window[3] - window[1]), scale)
+
+
+def window_around(box: np.ndarray, size: tuple[int, int]) -> Window:
+    """The whole pixels that hold `box`, within a frame of `size`."""
+    x0, y0, x1, y1 = np.clip(box, 0, size * 2).tolist()
+    return math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
+
+
+def grid(size: tuple[int, int], side: float) -> list[Window]:
+    """Equal windows of at most `side` that cover `size` and do not overlap, row by row."""
+    xs, ys = (np.linspace(0, each, math.ceil(each / side) + 1).round().astype(int).tolist() for each in size)
+    return [(x0, y0, x1, y1) for y0, y1 in pairwise(ys) for x0, x1 in pairwise(xs)]

@@ -1,0 +1,77 @@
+"""Percentages and concentrations."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from pollensynth.errors import UserError
+
+Method = Literal["hirst", "durham", "lycopodium"]
+
+Z_95 = 1.959964
+LEAST_SHARE_READ = 0.1  # of a Hirst deposit
+UNITS = {"hirst": "grains/m3", "durham": "grains/cm2", "lycopodium": "grains/unit of sample"}
+DAY_DEPOSIT_MM2, DAY_AIR_M3 = 14 * 48, 14.4
+_USED_BY = {
+    "deposit_mm2": ("hirst",),
+    "air_m3": ("hirst",),
+    "area_mm2": ("hirst", "durham"),
+    "marker": ("lycopodium",),
+    "markers_added": ("lycopodium",),
+    "markers_counted": ("lycopodium",),
+    "sample_size": ("lycopodium",),
+}
+
+
+def wilson_interval(count: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a share, in percent."""
+    middle = (count + Z_95**2 / 2) / (total + Z_95**2)
+    reach = Z_95 * math.sqrt(count * (total - count) / total + Z_95**2 / 4) / (total + Z_95**2)
+    return max(100 * (middle - reach), 0), min(100 * (middle + reach), 100)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the samples were taken."""
+
+    method: Method | None = None
+    deposit_mm2: float | None = None  # by default a day's tape
+    air_m3: float | None = None  # by default a day's air
+    area_mm2: float | None = None  # the area read, in place of the measured one
+    marker: str | None = None  # the class of the marker spores, by default Lycopodium
+    markers_added: float | None = None
+    markers_counted: float | None = None  # by eye, in place of the model's count
+    sample_size: float | None = None  # by default 1
+
+    def __post_init__(self) -> None:
+        for field in fields(self)[1:]:
+            value, option = getattr(self, field.name), f"--{field.name.replace('_', '-')}"
+            if value is not None and self.method not in _USED_BY[field.name]:
+                raise UserError(f"{option} goes with --method {' or '.join(_USED_BY[field.name])}.")
+            if isinstance(value, int | float) and not 0 < value < math.inf:
+                raise UserError(f"{option} must be more than 0.")
+        if self.method == "lycopodium" and not self.markers_added:
+            raise UserError("--method lycopodium needs --markers-added, the number of spores in the tablets.")
+
+    @property
+    def needs_scale(self) -> bool:
+        return self.method in ("hirst", "durham") and not self.area_mm2
+
+    def per_grain(self, area_mm2: float | None, markers: int) -> tuple[float, list[str]]:
+        """What one counted grain adds to the concentration, and any warnings."""
+        if self.method == "lycopodium":
+            if not (counted := self.markers_counted or markers):
+                raise UserError(
+                    "no marker was counted, so there is no concentration. Give --markers-counted."
+                )
+            return (self.markers_added or 0) / counted / (self.sample_size or 1), []
+        if not (area := self.area_mm2 or area_mm2):
+            raise UserError("no area was read, so there is no concentration. Check the images.")
+        if self.method == "durham":
+            return 100 / area, []
+        share, notes = area / (self.deposit_mm2 or DAY_DEPOSIT_MM2), []
+        if share < LEAST_SHARE_READ - 1e-9:
+            notes = [f"Only {share:.1%} of the deposit was read, so the concentration is uncertain."]
+        if share > 1:
+            notes = ["More was read than the deposit's area, so all of the deposit is taken as read."]
+        return 1 / min(share, 1) / (self.air_m3 or DAY_AIR_M3), notes

@@ -1,0 +1,143 @@
+"""Naming the grains that were found, and adding them up for a sample."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pollensynth.boxes import Box, box_sizes
+from pollensynth.counting.frames import Frame
+from pollensynth.counting.quantities import Sampling, wilson_interval
+from pollensynth.counting.scales import FrameScale
+from pollensynth.counting.scan import Scan
+from pollensynth.errors import Skipped, UserError
+from pollensynth.inference.detections import Detections
+from pollensynth.models.run import RunCard
+from pollensynth.settings import suggest
+from pollensynth.taxonomy import label_key
+
+UNKNOWN = "unknown"
+CLEAR_LEAD = 0.8  # the second class may have at most this share of the first one's score
+DEBRIS_NAMES = ("debris", "impurity", "bubble")
+DEFAULT_MARKER = "Lycopodium"
+
+
+@dataclass(frozen=True, slots=True)
+class Grain:
+    box_xyxy: Box  # in the frame's pixels
+    plane: int
+    label: str  # its class, or UNKNOWN
+    best_guess: str
+    confidence: float  # in the best guess
+    size_px: float
+    counted: bool  # false if its centre is outside the area read
+
+
+@dataclass(frozen=True)
+class FrameCount:
+    frame: Frame
+    scale: FrameScale
+    grains: list[Grain]
+    area_px: float
+
+
+@dataclass(frozen=True)
+class ClassCount:
+    name: str
+    count: int
+    percent: float | None = None  # None outside the pollen sum, or if that is 0
+    percent_low: float | None = None
+    percent_high: float | None = None
+    concentration: float | None = None
+
+
+@dataclass
+class SampleCount:
+    name: str
+    frames: list[FrameCount] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    classes: list[ClassCount] = field(default_factory=list)
+    pollen_sum: int = 0
+    notes: list[str] = field(default_factory=list)
+    fault: str | None = None  # why it has no count, or no concentration
+
+    @property
+    def area_mm2(self) -> float | None:
+        """None unless every frame has a scale in µm."""
+        if not all(each.scale.um_per_px for each in self.frames):
+            return None
+        return sum(each.area_px * ((each.scale.um_per_px or 0) / 1000) ** 2 for each in self.frames)
+
+    @property
+    def scale_from(self) -> str:
+        return ", ".join(dict.fromkeys(each.scale.source for each in self.frames))
+
+
+def is_claimed(found: Detections, card: RunCard) -> np.ndarray:
+    """Whether one class claims each grain clearly."""
+    ranked = np.sort(np.pad(found.class_scores, ((0, 0), (1, 0))), axis=1)
+    return (ranked[:, -1] >= card.thresholds.named) & (ranked[:, -2] <= CLEAR_LEAD * ranked[:, -1])
+
+
+def name_grains(scan: Scan, card: RunCard) -> list[Grain]:
+    found = scan.found
+    columns = (
+        found.boxes,
+        scan.planes,
+        found.classes,
+        is_claimed(found, card),
+        found.scores,
+        box_sizes(found.boxes),
+        scan.inside,
+    )
+    names = card.class_names
+    return [
+        Grain(tuple(box), plane, names[index] if claimed else UNKNOWN, names[index], score, size, inside)
+        for box, plane, index, claimed, score, size, inside in zip(
+            *(c.tolist() for c in columns), strict=True
+        )
+    ]
+
+
+def debris_classes(card: RunCard) -> set[str]:
+    keys = {label_key(name) for name in (*DEBRIS_NAMES, *card.debris_classes)}
+    return {name for name in card.class_names if label_key(name) in keys}
+
+
+def marker_class(card: RunCard, sampling: Sampling) -> str | None:
+    """The model's name for the marker spores, in a spiked sample."""
+    if sampling.method != "lycopodium":
+        return None
+    wanted = sampling.marker or DEFAULT_MARKER
+    marker = next((name for name in card.class_names if label_key(name) == label_key(wanted)), None)
+    if not marker and (sampling.marker or not sampling.markers_counted):
+        raise UserError(
+            f"The model has no class '{wanted}'. Name the markers' class with --marker, or give "
+            f"--markers-counted. {suggest(wanted, card.class_names)}"
+        )
+    return marker
+
+
+def add_up(
+    sample: SampleCount, not_pollen: Collection[str | None], marker: str | None, sampling: Sampling
+) -> None:
+    counts = Counter(grain.label for frame in sample.frames for grain in frame.grains if grain.counted)
+    counts[UNKNOWN] += 0  # so that an empty sample still has a row
+    total = sample.pollen_sum = sum(count for name, count in counts.items() if name not in not_pollen)
+    per_grain = None
+    if sampling.method:
+        try:
+            per_grain, notes = sampling.per_grain(sample.area_mm2, counts[marker or ""])
+            sample.notes += notes
+        except UserError as error:
+            sample.fault = str(error)
+    for name, count in sorted(counts.items(), key=lambda item: (item[0] in not_pollen, -item[1], item[0])):
+        if name in not_pollen:
+            sample.classes.append(ClassCount(name, count))
+        else:
+            low, high = wilson_interval(count, total) if total else (None, None)
+            percent = 100 * count / total if total else None
+            sample.classes.append(
+                ClassCount(name, count, percent, low, high, per_grain and count * per_grain)
+            )

@@ -1,0 +1,40 @@
+import csv
+
+import cv2
+import numpy as np
+import tifffile
+
+CLASSES = ["Bétula", "=cmd|<b>/x", "Lycopodium", "bubble"]
+COLOURS = {
+    "red": ((180, 20, 20), [0.9, 0, 0, 0]),
+    "blue": ((20, 20, 180), [0, 0.8, 0, 0]),
+    "green": ((20, 130, 20), [0, 0, 0.9, 0]),
+    "yellow": ((150, 140, 10), [0, 0, 0, 0.9]),
+    "teal": ((10, 130, 140), [0.5, 0.48, 0, 0]),  # two classes claim it alike
+}
+
+
+def discs(size, *grains, radius=15, slide=200):
+    """`grains` are x, y and a colour."""
+    pixels = np.full((size[1], size[0], 3), slide, np.uint8)
+    for x, y, colour in grains:
+        cv2.circle(pixels, (int(x), int(y)), radius, COLOURS[colour][0], cv2.FILLED)
+    return pixels
+
+
+def write_slide(path, pixels, um_per_px=0.5):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tifffile.TiffWriter(path) as tiff:
+        for level in 0, 1:
+            small = cv2.resize(pixels, None, fx=0.5**level, fy=0.5**level, interpolation=cv2.INTER_AREA)
+            scale = {"resolution": (1e4 / um_per_px / 2**level,) * 2, "resolutionunit": "CENTIMETER"}
+            tiff.write(small, tile=(128, 128), subfiletype=level, metadata=None, **scale)
+    return path
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
+def counts(sample):
+    return {row.name: row.count for row in sample.classes if row.count}
