@@ -14,7 +14,7 @@ import numpy as np
 from pollensynth.boxes import Box, box_sizes
 from pollensynth.formats.annotations import Region
 from pollensynth.grains.harvest import Cutout
-from pollensynth.grains.shapes import disc, fill_outlines, resize_mask
+from pollensynth.grains.shapes import disc, fill_outlines
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
 from pollensynth.synthesis.layout import Layout
 from pollensynth.synthesis.picture import Instance
@@ -22,27 +22,20 @@ from pollensynth.synthesis.plan import ScenePlan
 from pollensynth.synthesis.plates import Plate
 from pollensynth.synthesis.sprites import Pose, Sprite, centred, outline_radii
 
-Mask = Callable[[np.ndarray, Cutout], np.ndarray]
+Mask = Callable[[np.ndarray], np.ndarray]
 
 
-def rectangle(crop: np.ndarray, cutout: Cutout) -> np.ndarray:
+def rectangle(crop: np.ndarray) -> np.ndarray:
     return np.ones(crop.shape[:2], np.uint8)
 
 
-def threshold(crop: np.ndarray, cutout: Cutout) -> np.ndarray:
+def threshold(crop: np.ndarray) -> np.ndarray:
     """The largest dark blob under Otsu's threshold."""
     grey = cv2.GaussianBlur(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), (0, 0), 1.5)
     dark = cv2.threshold(grey, 0, 1, cv2.THRESH_BINARY_INV | cv2.THRESH_OTSU)[1]
     dark = fill_outlines(cv2.morphologyEx(dark, cv2.MORPH_CLOSE, disc(3)), math.inf)
     _, parts, stats, _ = cv2.connectedComponentsWithStats(dark)
     return (parts == 1 + stats[1:, cv2.CC_STAT_AREA].argmax()).astype(np.uint8)
-
-
-def outline(crop: np.ndarray, cutout: Cutout) -> np.ndarray:
-    """The project's own outline, whose window is 1.35 times the box."""
-    mask = resize_mask(cutout.pixels.load()[1], scaled_size(size_of(crop), 1.35))
-    left, top = (np.subtract(size_of(mask), size_of(crop)) // 2).tolist()
-    return mask[top : top + crop.shape[0], left : left + crop.shape[1]]
 
 
 def alpha_renderer(folder: Path, make_mask: Mask) -> Callable[..., tuple[np.ndarray, list[Instance]]]:
@@ -54,7 +47,7 @@ def alpha_renderer(folder: Path, make_mask: Mask) -> Callable[..., tuple[np.ndar
         """The sprite, and its size in the scene."""
         x0, y0, x1, y1 = map(round, cutout.facts.box_xyxy)
         crop = read_photo(folder / cutout.origin.partition("/")[2])[y0:y1, x0:x1]
-        image = np.dstack([crop, make_mask(crop, cutout) * np.uint8(255)])
+        image = np.dstack([crop, make_mask(crop) * np.uint8(255)])
         image = resize(image, scaled_size(size_of(crop), size_px / cutout.facts.size_px))
         # Colour goes on past the mask, so that turning leaves no rim.
         image = cv2.copyMakeBorder(image, 8, 8, 8, 8, cv2.BORDER_REPLICATE)

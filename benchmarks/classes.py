@@ -1,74 +1,85 @@
-"""One model of the 72 real classes: what a leaky split adds to its score, and whether it leans on size.
+"""A model of the 72 real classes: what a leaky split would add to its score, and whether it leans on size.
 
-python benchmarks/classes.py OUT [--steps 3000]
+python benchmarks/classes.py OUT RUN
 """
 
 import argparse
-import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from held_out import HERE
 
 from pollensynth.boxes import as_boxes, box_iou
-from pollensynth.build import build
-from pollensynth.dataset.folder import annotation_file
-from pollensynth.evaluation.validate import Validation, validate
-from pollensynth.formats.coco import read_coco
-from pollensynth.models.run import load_run
-from pollensynth.training.config import load_config
-from pollensynth.training.train import train
+from pollensynth.build import plan_build
+from pollensynth.dataset.annotations import as_annotations
+from pollensynth.dataset.folder import open_dataset
+from pollensynth.evaluation.scoring import Judged, judge, sum_up
+from pollensynth.formats.annotations import AnnotatedImage
+from pollensynth.images import encode_jpeg, read_rgb, scaled_size
+from pollensynth.inference.detector import open_detector
+from pollensynth.inference.scale import estimate_for_files
+from pollensynth.recipe import load_recipe
+from pollensynth.storage import write_atomically
+from pollensynth.synthesis.scenes import write_scenes
 
-HERE = Path(__file__).parent
-
-
-def hold_out_scenes(root: Path) -> Path:
-    """Move a fifth of train's scenes to a file of their own, as a split after synthesis would."""
-    file, leaky = annotation_file(root, "train"), annotation_file(root, "leaky")
-    document = json.loads(file.read_text())
-    held = {image["id"] for image in document["images"] if image["synthetic"] and image["id"] % 5 == 0}
-    for path, wanted, folder in (file, False, ""), (leaky, True, "../train/"):
-        images = [each for each in document["images"] if (each["id"] in held) == wanted]
-        images = [each | {"file_name": folder + each["file_name"]} for each in images]
-        annotations = [each for each in document["annotations"] if (each["image_id"] in held) == wanted]
-        path.write_text(json.dumps(document | {"images": images, "annotations": annotations}))
-    (root / "images" / "leaky").mkdir()
-    return leaky
+RESCALED_SCENES = 120
 
 
-def class_accuracy(result: Validation, file: Path) -> tuple[float, float]:
+def leaky_scenes(out: Path, count: int, names: list[str]) -> list[AnnotatedImage]:
+    """Unseen scenes of train's own grains, as a split after synthesis would put into val."""
+    recipe = load_recipe(HERE / "72class.yaml")
+    plan = plan_build(recipe)
+    (out / "images" / "train").mkdir(parents=True, exist_ok=True)
+    scenes = [scene for scene in plan.scenes if scene.split == "train"][:count]
+    pictures = write_scenes(scenes, plan.scale, recipe.model_copy(update={"seed": 1}), out / "images")
+    return as_annotations(out, "train", pictures, names).images
+
+
+def class_accuracy(judged: list[Judged], names: list[str]) -> str:
     """The share of the grains that are found, and of those the share whose surest guess is right."""
     right, total = [], 0
-    for image in read_coco(file).images:
-        guesses = result.guesses[image.path]
-        overlaps = box_iou(as_boxes([region.box_xyxy for region in image.regions]), guesses.boxes)
-        for region, scores in zip(image.regions, (overlaps >= 0.5) * guesses.scores, strict=True):
+    for each in judged:
+        regions, guesses = each.image.regions, each.guesses
+        overlaps = box_iou(as_boxes([region.box_xyxy for region in regions]), guesses.boxes)
+        for region, scores in zip(regions, (overlaps >= 0.5) * guesses.scores, strict=True):
             total += 1
             if scores.any():
-                right.append(result.class_names[guesses.classes[scores.argmax()]] == region.label)
-    return len(right) / total, float(np.mean(right))
+                right.append(names[guesses.classes[scores.argmax()]] == region.label)
+    return f"{len(right) / total:.1%} found, {np.mean(right):.1%} of those named rightly"
+
+
+def resized(image: AnnotatedImage, zoom: float, folder: Path) -> AnnotatedImage:
+    size, path = scaled_size(image.size, zoom), folder / image.path.name
+    write_atomically(path, encode_jpeg(read_rgb(image.path, size)))
+    regions = [replace(each, box_xyxy=tuple(np.multiply(each.box_xyxy, zoom))) for each in image.regions]
+    return replace(image, path=path, size=size, regions=tuple(regions))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=3000)
-    parser.add_argument("--set", nargs="*", default=[], help="Overrides of train/cpu.yaml.")
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--parts", nargs="*", default=["leak", "estimated"])
     options = parser.parse_args()
-    root = build(HERE / "72class.yaml", options.out / "set").root
-    leaky, val = hold_out_scenes(root), annotation_file(root, "val")
-    run = train(root, load_config("cpu", options.set), options.out / "run", steps=options.steps).folder
-    for name, file in ("split after synthesis", leaky), ("split before synthesis", val):
-        scores = validate(run, file).synthetic
-        print(f"{name}: mAP@.5 {scores.map50:.3f}, mAP@.5:.95 {scores.map:.3f} on {scores.images} scenes")
-    card = load_run(run).card
+    detector = open_detector(options.run)
+    card, names = detector.card, detector.card.class_names
+    index_of = {name: index for index, name in enumerate(names)}
+    val = [image for image in open_dataset(card.data.path).read("val").images if image.synthetic]
+    if "leak" in options.parts:
+        for name, images in ("after", leaky_scenes(options.out, len(val), names)), ("before", val):
+            scores = sum_up(judge(detector, images, index_of, card.data.factor), names, card)
+            print(f"split {name} synthesis: mAP@.5 {scores.map50:.3f}, mAP@.5:.95 {scores.map:.3f}")
     for zoom in 1, 0.6, 1.6:
-        # A wrong grain size makes the network see the images at `zoom` times its scale.
-        result = validate(run, val, grain_px=np.median(card.class_sizes_px) / card.data.factor / zoom)
-        print(
-            "at {}×: {:.1%} of grains found, {:.1%} of those named rightly".format(
-                zoom, *class_accuracy(result, val)
+        images = [resized(image, zoom, options.out / f"{zoom}x") for image in val[:RESCALED_SCENES]]
+        factors = {"forced": card.data.factor}
+        if "estimated" in options.parts:
+            factors["estimated"] = estimate_for_files(detector, [image.path for image in images])
+        for name, factor in factors.items():
+            accuracy = class_accuracy(judge(detector, images, index_of, factor), names)
+            print(
+                f"at {zoom}×, scale {name} ({factor * zoom / card.data.factor:.2f} of the true): {accuracy}"
             )
-        )
 
 
 if __name__ == "__main__":

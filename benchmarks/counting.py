@@ -26,9 +26,8 @@ from pollensynth.training.train import train
 def rescaled(run: Path, out: Path) -> None:
     photos = read_coco(TEST_PHOTOS).images
     truth = Counter(genus_of(region.label) for photo in photos for region in photo.regions)
-    print(
-        f"| Photos | Total of {truth.total()} | {' | '.join(f'{k} ({n})' for k, n in truth.items())} | Other |"
-    )
+    classes = " | ".join(f"{name} ({boxes})" for name, boxes in truth.items())
+    print(f"| Photos | All ({truth.total()}) | {classes} | Other |")
     for zoom in 1, 0.5, 2:
         folder = TEST_PHOTOS if zoom == 1 else out / f"photos-{zoom}"
         for photo in photos if not folder.exists() else ():

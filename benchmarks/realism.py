@@ -18,7 +18,7 @@ import numpy as np
 from held_out import GRAIN_PX, HERE, without_held_out
 from scipy.linalg import hadamard
 
-from pollensynth.build import build
+from pollensynth.build import build, plan_build
 from pollensynth.evaluation.validate import validate
 from pollensynth.grains.store import UNITY
 from pollensynth.images import read_rgb
@@ -41,8 +41,10 @@ CONSTANTS = {
 
 def alpha_blending(recipe: Recipe, stack: ExitStack) -> None:
     """Grains cover what is under them, and keep the colour that their own slide gave them."""
+    found = plan_build(recipe, workers=1).found
+    origins = {cutout.pixels: cutout.origin for cutout in found.cutouts + found.debris}
     folders = {source.name: source.path for source in recipe.sources}
-    shine, grain = render._blend, []
+    vary, load, shine, latest = render._vary, render.load_sprite, render._blend, {}
 
     @cache
     def slide_colour(origin: str) -> np.ndarray:
@@ -52,20 +54,28 @@ def alpha_blending(recipe: Recipe, stack: ExitStack) -> None:
         grey = pixels.mean(axis=1)
         return np.median(pixels[grey >= np.median(grey[grey > BLACK_LEVEL])], axis=0)
 
-    def remember(effect, coverage, cutout, *_):
-        grain[:] = coverage, cutout
+    def remember_coverage(patch, *arguments):
+        latest["coverage"] = patch[..., 3]
+        return vary(patch, *arguments)
+
+    def remember_origin(stored, *arguments):
+        latest["origin"] = origins[stored]
+        return load(stored, *arguments)
 
     def blend(scene, effect, x, y, dark_field):
-        if not grain:
+        if (coverage := latest.pop("coverage", None)) is None:  # debris
             return shine(scene, effect, x, y, dark_field)
-        cutout, coverage = grain.pop(), grain.pop()
-        own = cv2.transform(effect, np.diag(slide_colour(cutout.origin) / UNITY))
+        own = cv2.transform(effect, np.diag(slide_colour(latest["origin"]) / UNITY))
         own, x, y = render._inside(np.dstack([own, cv2.blur(coverage, (3, 3))]), x, y, len(scene))
         under, alpha = scene[y : y + own.shape[0], x : x + own.shape[1]], own[..., 3:] / 255
         under[:] = np.rint(alpha * own[..., :3] + (1 - alpha) * under)
 
-    stack.enter_context(patch.object(render, "_restore_tint", remember))
-    stack.enter_context(patch.object(render, "_blend", blend))
+    for name, replacement in {
+        "_vary": remember_coverage,
+        "load_sprite": remember_origin,
+        "_blend": blend,
+    }.items():
+        stack.enter_context(patch.object(render, name, replacement))
 
 
 def measure(name: str, run: int, steps: int, out: Path) -> dict:

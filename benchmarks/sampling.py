@@ -24,6 +24,7 @@ TAIL = {
     "as-they-come": ["balance=0"],
     "repeat-factor": ["balance=0", "repeat_below=0.1"],
     "balanced": ["balance=0.8"],
+    "balanced-wide-zoom": ["balance=0.8", "augment.scale=0.9"],
 }
 SCENES = {f"{name}-{seed}": (name == "fresh", seed) for name in ("stored", "fresh") for seed in (0, 1)}
 QUIET = ["check_images=2", "check_every=1000000"]

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-from baselines import Mask, alpha_renderer, outline, rectangle, threshold
+from baselines import Mask, alpha_renderer, rectangle, threshold
 
 from pollensynth.build import build
 from pollensynth.evaluation.validate import validate
@@ -42,7 +42,6 @@ METHODS = {
     "rectangles-scattered": Method(overrides=SCATTERED, mask=rectangle),
     "threshold-scattered": Method(overrides=SCATTERED, mask=threshold),
     "threshold-clusters": Method(overrides=CLUSTERED, mask=threshold),
-    "outline-alpha-clusters": Method(overrides=CLUSTERED, mask=outline),
     "real": Method(overrides=(*ALL_OF_IT, "synthesis.images=0")),
     "real-and-synthetic": Method(overrides=ALL_OF_IT),
     "fields": Method("fields"),

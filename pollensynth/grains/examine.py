@@ -99,6 +99,4 @@ def _write_with_ground(
     if np.mean(lighting.lit_mask(size_of(holes)) & (holes == 0)) < MIN_FREE_SHARE:
         return write_entry(job.entry, cuts)
     debris = [cut_debris_box(pixels, lighting, box) for box in clutter.debris]
-    colour = np.median(lighting.colour[lighting.lit], axis=0) + 1
-    ground = Ground(lighting.dark_field, grain_px, tuple((colour / colour.mean()).tolist()))
-    return write_entry(job.entry, cuts, debris, (ground, holes))
+    return write_entry(job.entry, cuts, debris, (Ground(lighting.dark_field, grain_px), holes))

@@ -10,7 +10,7 @@ from pollensynth.grains.cutting import CutFacts
 from pollensynth.grains.examine import Job, examine
 from pollensynth.grains.fields import typical_of_field
 from pollensynth.grains.quality import Quality
-from pollensynth.grains.store import Findings, Ground, StoredCut, Tint, read_findings
+from pollensynth.grains.store import Findings, Ground, StoredCut, read_findings
 from pollensynth.parallel import parallel_map
 from pollensynth.recipe import Recipe
 from pollensynth.sources.source import SourceImage
@@ -24,7 +24,6 @@ class Cutout:
     origin: str
     label: str | None  # None for debris that takes no label
     facts: CutFacts
-    slide_tint: Tint | None = None  # known where its photo also serves as a background
 
 
 @dataclass(frozen=True)
@@ -81,15 +80,15 @@ def _add(result: Harvest, job: Job, findings: Findings) -> None:
         if "grains" in image.roles:
             accepted = result.cutouts if label else result.debris
             (accepted if facts.quality.accepted else result.rejected).append(
-                _cutout(job, index, label, facts, findings.ground.tint if findings.ground else None)
+                _cutout(job, index, label, facts)
             )
     for index, facts in enumerate(findings.debris, len(findings.cuts)):
         if facts.quality.accepted:
             result.debris.append(_cutout(job, index, None, facts))
 
 
-def _cutout(job: Job, index: int, label: str | None, facts: CutFacts, tint: Tint | None = None) -> Cutout:
-    return Cutout(StoredCut(str(job.entry), index), job.image.source, job.image.origin, label, facts, tint)
+def _cutout(job: Job, index: int, label: str | None, facts: CutFacts) -> Cutout:
+    return Cutout(StoredCut(str(job.entry), index), job.image.source, job.image.origin, label, facts)
 
 
 def _select(result: Harvest, recipe: Recipe, field_sources: set[str]) -> None:

@@ -15,8 +15,6 @@ from pollensynth import images
 from pollensynth.grains.cutting import Cut, CutFacts
 from pollensynth.storage import cache_dir, file_digest, text_digest, write_atomically
 
-Tint = tuple[float, float, float]  # a slide's red, green and blue, over their mean
-
 UNITY = 128  # an effect of 1, as a byte
 _FULL_COLOUR_JPEG = (
     *(cv2.IMWRITE_JPEG_QUALITY, 97),
@@ -30,7 +28,6 @@ class Ground:
 
     dark_field: bool
     grain_px: float
-    tint: Tint
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.masks import mask_polygons
-from pollensynth.grains.harvest import Backdrop, Cutout
 from pollensynth.grains.store import UNITY
 from pollensynth.synthesis.drawn_debris import PIECES, drawn_piece
 from pollensynth.synthesis.layout import Layout
@@ -22,7 +21,6 @@ MAX_STRETCH = 0.08
 MAX_DEBRIS_DENSITY = 4  # times its own
 DEBRIS_CLUSTERING = 0.3
 SMALLEST_DEBRIS = 0.25  # of the drawn pieces, in grain sizes
-MAX_MEDIUM_SHARE = 1
 STAIN_SPREAD = 0.15  # log standard deviation of the optical density, between scenes and again within one
 DEFOCUS_SHARE = 0.3
 MAX_DEFOCUS = 0.025  # blur radius, as a share of the grain's size
@@ -38,7 +36,7 @@ def render_scene(
     rng = np.random.default_rng([seed, plan.number])
     window = plate.window(side, rng)
     layout = Layout(side, window.clearance, rng)
-    stain, medium = rng.lognormal(0, STAIN_SPREAD), rng.uniform(0, MAX_MEDIUM_SHARE)
+    stain = rng.lognormal(0, STAIN_SPREAD)
     # Grains of one taxon are alike in size, so within a scene they take one place in their size range.
     places = {paste.cutout.label: rng.random() for paste in plan.pastes}
     instances = []
@@ -52,11 +50,9 @@ def render_scene(
                 break
         if centre is not None:
             patch, x, y = sprite.draw(pose, centre)
-            if paste.cutout.label:
-                effect = _vary(patch, pose.size_px, stain, rng)
-                _restore_tint(effect, patch[..., 3], paste.cutout, plan.backdrop, medium)
-            else:
-                effect = _vary_debris(patch, rng)
+            effect = (
+                _vary(patch, pose.size_px, stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
+            )
             _blend(window.pixels, effect, x, y, paste.cutout.facts.dark_field)
             instances += _label(paste, patch[..., 3], x, y, side)
     for number in rng.integers(PIECES, size=plan.drawn_debris).tolist():
@@ -87,18 +83,6 @@ def _vary(patch: np.ndarray, size_px: float, stain: float, rng: np.random.Genera
     if rng.random() < DEFOCUS_SHARE:
         return cv2.GaussianBlur(effect, (0, 0), size_px * MAX_DEFOCUS * rng.uniform(0.2, 1))
     return effect
-
-
-def _restore_tint(
-    effect: np.ndarray, coverage: np.ndarray, cutout: Cutout, backdrop: Backdrop, medium: float
-) -> None:
-    """Under one lamp, slides differ in tint partly by their stained medium, which a grain displaces.
-
-    That part, whose share `medium` cannot be known, neither leaves the grain nor is added to it.
-    """
-    if cutout.slide_tint and cutout.source == backdrop.image.source and not backdrop.ground.dark_field:
-        gains = np.divide(cutout.slide_tint, backdrop.ground.tint) ** medium
-        cv2.copyTo(cv2.transform(effect, np.diag(gains)), (coverage > 127).view(np.uint8), effect)
 
 
 def _vary_debris(patch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
