@@ -44,8 +44,8 @@ def scenes(name: str, out: Path) -> Scores:
     recipe = load_recipe(HERE / "transfer.yaml", ["synthesis={images: 30, imbalance: 3}", f"seed={seed}"])
     recipe, photos = without_held_out(recipe, out)
     (out / f"{name}.yaml").write_text(yaml.safe_dump(recipe.model_dump(mode="json")))
-    config = load_config("cpu", [f"fresh_scenes={fresh}", *QUIET])
-    run = train(out / f"{name}.yaml", config, out / name, steps=600, seed=seed)
+    data = out / f"{name}.yaml" if fresh else build(recipe, out / f"{name}-set").root
+    run = train(data, load_config("cpu", QUIET), out / name, steps=600, seed=seed)
     return validate(run.folder, photos, grain_px=GRAIN_PX).real
 
 

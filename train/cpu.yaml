@@ -4,4 +4,3 @@ grain_px: 48
 batch: 6
 steps: 4000
 learning_rate: 0.004
-balance: 0.8

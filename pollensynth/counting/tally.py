@@ -18,7 +18,7 @@ from pollensynth.settings import suggest
 from pollensynth.taxonomy import label_key
 
 UNKNOWN = "unknown"
-CLEAR_LEAD = 0.8  # the second class may have at most this share of the first one's score
+CLEAR_LEAD = 0.5  # the second class may have at most this share of the first one's score
 DEBRIS_NAMES = ("debris", "impurity", "bubble")
 DEFAULT_MARKER = "Lycopodium"
 

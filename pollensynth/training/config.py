@@ -33,10 +33,9 @@ class TrainConfig(Settings):
     class_loss: Literal["focal", "bce"] = "focal"
     class_gain: PositiveFloat = 4
     frozen_norms: float = Field(0.2, ge=0, le=0.9)  # the last share of the schedule; see freeze_norms
-    balance: float = Field(0.5, ge=0, le=1)  # 0 draws grains as the set has them; 1 draws all classes alike
+    balance: float = Field(0.8, ge=0, le=1)  # 0 draws grains as the set has them; 1 draws all classes alike
     repeat_below: float = Field(0, ge=0, le=1)  # repeat-factor sampling, for classes in fewer of the images
     real_weight: PositiveFloat = 8  # how much likelier a real grain is to be drawn than a pasted one
-    fresh_scenes: bool = True  # when training from a recipe
     precision: Precision = "auto"
     compile: bool = True  # on a CUDA GPU
     check_every: PositiveInt = 1000  # steps

@@ -119,7 +119,7 @@ def _train(request: Request, folder: Path, processes: Processes) -> None:
     assert request.data and config and seed is not None
     dataset, fresh = _open_data(request.data, folder, processes)
     examples = Examples(dataset, config.grain_px)
-    feed = Feed(examples, config, seed, processes, fresh if config.fresh_scenes else None)
+    feed = Feed(examples, config, seed, processes, fresh)
     steps = request.steps or config.steps or feed.epoch_steps * (config.epochs or 0)
     torch.manual_seed(seed)
     names = examples.class_names

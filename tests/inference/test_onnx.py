@@ -1,3 +1,5 @@
+import shutil
+
 import onnx
 import onnxruntime
 import pytest
@@ -6,24 +8,30 @@ import torch
 from pollensynth.errors import UserError
 from pollensynth.images import read_rgb
 from pollensynth.inference.detector import open_detector
+from pollensynth.inference.onnx import export_onnx
 from pollensynth.models.head import decode_boxes
 from pollensynth.models.omni_kernel import OmniKernel
-from pollensynth.models.run import load_run
+from pollensynth.models.run import load_run, save_tensors
 from tests.models import literal
 
 
-def test_onnx_equals_pytorch_with_the_literal_frequency_gate(run, exported, small_set, monkeypatch):
-    pixels = torch.stack(
-        [torch.tensor(read_rgb(i.path, (128, 128))) for i in small_set.read("val").images[:3]]
-    )
-    boxes, scores = onnxruntime.InferenceSession(exported).run(None, {"pixels": pixels.numpy()})
+def test_onnx_equals_pytorch_with_the_literal_frequency_gate(run, small_set, tmp_path, monkeypatch):
     network = load_run(run).network.requires_grad_(False)
+    # A short training leaves the gate all but shut.
+    gate = network.neck.to_d3[0].omni_kernel
+    for parameter in gate.alpha, gate.frequency_attention.bias, gate.spatial_attention.bias:
+        parameter.fill_(1)
+    shutil.copy(run / "run.json", tmp_path)
+    save_tensors(tmp_path / "model.safetensors", network.state_dict())
+    images = small_set.read("val").images[:3]
+    pixels = torch.stack([torch.tensor(read_rgb(image.path, (128, 128))) for image in images])
+    boxes, scores = onnxruntime.InferenceSession(export_onnx(tmp_path)).run(None, {"pixels": pixels.numpy()})
     monkeypatch.setattr(OmniKernel, "forward", literal.omni_kernel)
     logits, *geometry = network(pixels)
     torch.testing.assert_close(torch.tensor(scores), logits.sigmoid(), atol=1e-4, rtol=0)
     torch.testing.assert_close(torch.tensor(boxes), decode_boxes(*geometry), atol=0.02, rtol=0)
 
-    network.neck.to_d3[0].omni_kernel.alpha.zero_()
+    gate.alpha.zero_()
     assert (network(pixels).class_logits.sigmoid() - logits.sigmoid()).abs().max() > 1e-3
 
 
