@@ -2,6 +2,8 @@
 
 import os
 
+import torch
+
 
 def new_yolo(weights: str = "yolo11n.yaml"):
     """Untrained, unless `weights` names a file of weights."""
@@ -9,7 +11,9 @@ def new_yolo(weights: str = "yolo11n.yaml"):
     os.environ["YOLO_AUTOINSTALL"] = "false"
     from ultralytics import YOLO, settings
     from ultralytics.data import utils
+    from ultralytics.utils import torch_utils
 
     settings.update(sync=False)
     utils.check_font = lambda *_: None  # it would download one
+    torch_utils.NUM_THREADS = torch.get_num_threads()  # it would leave one core idle
     return YOLO(weights)

@@ -127,7 +127,8 @@ def main() -> None:
     if options.yolo:
         from peers import new_yolo
 
-        settings = {"imgsz": options.size, "device": device, "half": device.type == "cuda", "verbose": False}
+        settings = {"imgsz": options.size, "device": device, "verbose": False}
+        settings |= {"half": True} if device.type == "cuda" else {}
         runners["YOLO11n"] = partial(new_yolo().predict, list(pixels), **settings)
     compare("Inference", runners, options.batch, options.rounds, device)
 

@@ -38,9 +38,8 @@ def train_yolo(root: Path, out: Path, minutes: float, device: str) -> Path:
     if not (out / "yolo-done").exists():
         if not (out / "yolo-set").exists():
             export(root, "yolo", out / "yolo-set")
-        model, threads = new_yolo(), torch.get_num_threads()
-        # Ultralytics leaves one core idle.
-        model.add_callback("on_train_epoch_start", lambda _: torch.set_num_threads(threads))
+        model = new_yolo()
+        model.add_callback("on_train_epoch_start", lambda _: print(torch.get_num_threads(), "threads"))
         settings = {"project": out, "name": "yolo", "exist_ok": True, "val": False, "plots": False}
         model.train(
             data=out / "yolo-set" / "data.yaml",

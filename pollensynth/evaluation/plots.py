@@ -62,10 +62,10 @@ def _draw_curves(
 
 def _draw_confusion(path: Path, counts: np.ndarray, names: list[str], title: str) -> None:
     """The figure grows with the classes, so that every name can be read."""
-    rows, columns = (
-        np.append(np.flatnonzero(used[:-1]), len(names))
-        for used in (counts.sum(axis=1), counts.sum(axis=1) + counts.sum(axis=0))
-    )
+    present, named = counts[:-1].sum(axis=1) > 0, counts[:, :-1].sum(axis=0) > 0
+    rows = np.append(np.flatnonzero(present), len(names))
+    # Classes that are named but absent come last, which keeps the diagonal straight.
+    columns = np.insert(rows, -1, np.flatnonzero(named & ~present))
     counts = counts[np.ix_(rows, columns)]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     cell = 0.42 if len(columns) <= MOST_CLASSES_WITH_COUNTS else 0.15

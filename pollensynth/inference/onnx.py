@@ -41,7 +41,8 @@ def export_onnx(run: str | Path, out: str | Path | None = None) -> Path:
     loaded.network.fold(side)
     network, example = _Decoded(loaded.network).eval(), torch.zeros(2, side, side, 3, dtype=torch.uint8)
     network(example)  # makes the Fourier matrices, which then enter the graph as constants
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in "torch.onnx", "onnxscript":
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             network,
