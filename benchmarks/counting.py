@@ -1,7 +1,7 @@
 """Counts on CPD-1-test against its boxes, with the scale left to the estimate.
 
 python benchmarks/counting.py OUT RUN          at three sizes of the photos
-python benchmarks/counting.py OUT --without Erica    trains a model that has never seen that taxon
+python benchmarks/counting.py OUT --without Erica    by a model of 16 photos that never saw that taxon
 """
 
 import argparse
@@ -42,9 +42,8 @@ def rescaled(run: Path, out: Path) -> None:
 
 
 def left_out(taxon: str, out: Path, held_out: bool) -> None:
-    recipe, photos = load_recipe(HERE / "transfer.yaml", [f"sources.0.ignore=[{taxon}]"]), TEST_PHOTOS
-    if held_out:
-        recipe, photos = without_held_out(recipe, out)
+    recipe, held = without_held_out(load_recipe(HERE / "transfer.yaml", [f"sources.0.ignore=[{taxon}]"]), out)
+    photos = held if held_out else TEST_PHOTOS
     if not (out / taxon / "run.json").exists():
         shutil.rmtree(out / taxon, ignore_errors=True)
         train(build(recipe, out / f"set-{taxon}", workers=1).root, "cpu", out / taxon, steps=500)

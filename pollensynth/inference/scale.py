@@ -32,6 +32,24 @@ class UnknownScale(UserError):
     """The model finds no grains at any size."""
 
 
+class _Photo:
+    """With its halvings, from which each trial's scale is quickly reached."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.size, self.levels = size_of(pixels), [pixels]
+        while min(self.levels[-1].shape[:2]) >= 32:
+            self.levels.append(
+                cv2.resize(self.levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            )
+
+    def view(self, window: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
+        """A window resized by `factor`, and its corner once that is on the pixel grid."""
+        level = int(np.clip(-np.log2(factor), 0, len(self.levels) - 1))
+        x0, y0, x1, y1 = (np.maximum(window, 0) / 2**level).astype(int)
+        part = self.levels[level][y0:y1, x0:x1]
+        return resize(part, scaled_size(size_of(part), factor * 2**level)), np.array([x0, y0]) * 2**level
+
+
 def spread_sample(items: Sequence[T], count: int = PHOTOS) -> list[T]:
     return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).astype(int))]
 
@@ -40,12 +58,13 @@ def estimate_for_files(detector: Detector, paths: Sequence[Path]) -> float:
     return estimate_factor(detector, list(read_ahead(read_rgb, spread_sample(paths))), paths[0].parent)
 
 
-def estimate_factor(detector: Detector, photos: list[np.ndarray], where: Path) -> float:
+def estimate_factor(detector: Detector, images: list[np.ndarray], where: Path) -> float:
     """The network's pixels per photo pixel, for photos that share one magnification.
 
     The network is tried at a ladder of scales. From the one where it is surest and steadiest, the
     factor is corrected until the grains found have the sizes that their classes had in training.
     """
+    photos = [_Photo(pixels) for pixels in images]
     ratings: dict[float, float] = {}
     for factor in _ladder(detector, photos):
         ratings[factor] = _rating(detector, photos, factor)
@@ -67,9 +86,9 @@ def estimate_factor(detector: Detector, photos: list[np.ndarray], where: Path) -
     return factor
 
 
-def _ladder(detector: Detector, photos: list[np.ndarray]) -> Iterator[float]:
+def _ladder(detector: Detector, photos: list[_Photo]) -> Iterator[float]:
     """From the scale at which a photo is about three grains wide, upwards."""
-    factor = 3 * detector.card.grain_px / max(max(size_of(photo)) for photo in photos)
+    factor = 3 * detector.card.grain_px / max(max(photo.size) for photo in photos)
     while True:
         yield factor
         factor *= TRIAL_STEP
@@ -77,7 +96,7 @@ def _ladder(detector: Detector, photos: list[np.ndarray]) -> Iterator[float]:
             return
 
 
-def _rating(detector: Detector, photos: list[np.ndarray], factor: float) -> float:
+def _rating(detector: Detector, photos: list[_Photo], factor: float) -> float:
     """The mean of the best detections' merit, weighted towards the very best so that a few grains are enough.
 
     A true grain keeps its outline when the view zooms in and out. A false box, drawn around a clump
@@ -99,7 +118,7 @@ def _rating(detector: Detector, photos: list[np.ndarray], factor: float) -> floa
     return float(np.average(ranked, weights=1 / np.arange(1, SUREST + 1)))
 
 
-def _trial(detector: Detector, photos: list[np.ndarray], factor: float) -> tuple[Detections, np.ndarray]:
+def _trial(detector: Detector, photos: list[_Photo], factor: float) -> tuple[Detections, np.ndarray]:
     """The grains in each photo's busiest tiles at this scale, and the index of each one's photo."""
     per_photo = max(1, PIXELS_PER_TRIAL // detector.tile**2 // len(photos))
     views = [
@@ -112,24 +131,22 @@ def _trial(detector: Detector, photos: list[np.ndarray], factor: float) -> tuple
 
 
 def _look(
-    detector: Detector, photos: list[np.ndarray], views: list[tuple[int, np.ndarray]], factor: float
+    detector: Detector, photos: list[_Photo], views: list[tuple[int, np.ndarray]], factor: float
 ) -> Iterator[Detections]:
     """The whole grains in each view, which is a photo's index and a window, in that photo's pixels."""
     tiles, corners = [], []
     for index, window in views:
-        x0, y0, x1, y1 = np.maximum(window, 0).astype(int)
-        part = photos[index][y0:y1, x0:x1]
-        width, height = scaled_size(size_of(part), factor)
-        tiles.append(resize(part, (width, height))[: detector.tile, : detector.tile])
-        corners.append((x0, y0, x0, y0))
+        pixels, corner = photos[index].view(window, factor)
+        tiles.append(pixels[: detector.tile, : detector.tile])
+        corners.append(np.tile(corner, 2))
     for found, tile, corner in zip(detector.detect_tiles(tiles), tiles, corners, strict=True):
         whole = np.hstack([found.boxes[:, :2], size_of(tile) - found.boxes[:, 2:]]).min(axis=1) > EDGE_PX
         yield Detections(found.boxes / factor + corner, found.class_scores)[whole]
 
 
-def _busiest_windows(photo: np.ndarray, factor: float, tile: int) -> np.ndarray:
+def _busiest_windows(photo: _Photo, factor: float, tile: int) -> np.ndarray:
     """Ranked by detail of about a grain's size. A median leaves the rim of the field of view out of that."""
-    small = resize(photo, scaled_size(size_of(photo), factor / COARSE))
+    small = photo.view(np.array([0, 0, *photo.size]), factor / COARSE)[0]
     detail = cv2.absdiff(small, cv2.medianBlur(small, 11)).astype(np.float32) ** 2
     windows = np.array(tile_windows(size_of(small), tile // COARSE))
     busyness = [detail[y0:y1, x0:x1].sum() for x0, y0, x1, y1 in windows]
