@@ -75,6 +75,8 @@ def yolo_predictions(weights: Path, file: Path, folder: Path, factor: float, dev
 
 
 def coco_scores(file: Path, results: list[dict], synthetic: bool) -> str:
+    if not results:
+        return "0 | 0"
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(file)
         scorer = COCOeval(truth, truth.loadRes(results), "bbox")

@@ -47,7 +47,7 @@ def count(
     """Count pollen on photos, z-stacks and whole slides."""
     from pollensynth.console import say
     from pollensynth.counting.count import count
-    from pollensynth.counting.quantities import Sampling
+    from pollensynth.counting.quantities import UNITS, Sampling
     from pollensynth.counting.samples import PLANE_PATTERN
 
     sampling = Sampling(
@@ -68,7 +68,7 @@ def count(
         device=device,
         compiled=compiled,
     )
-    print("\n\n".join(_as_text(sample) for sample in samples if sample.frames))
+    print("\n\n".join(_as_text(sample, UNITS.get(method or "")) for sample in samples if sample.frames))
     for sample in samples:
         for entry in sample.skipped if sample.frames else ():
             say(f"Skipped {entry.origin}: {entry.reason}.")
@@ -81,7 +81,7 @@ def count(
         raise Exit(1)
 
 
-def _as_text(sample: "SampleCount") -> str:
+def _as_text(sample: "SampleCount", unit: str | None) -> str:
     width = max(len(row.name) for row in sample.classes)
     lines = [f"{sample.name}: {sample.pollen_sum:,} pollen grains (scale from {sample.scale_from})"]
     for row in sample.classes:
@@ -90,5 +90,6 @@ def _as_text(sample: "SampleCount") -> str:
             if row.percent is None
             else f" {row.percent:6.1f}% ({row.percent_low:.1f}–{row.percent_high:.1f})"
         )
-        lines.append(f"  {row.name:{width}} {row.count:8,}{share}")
+        amount = "" if row.concentration is None else f"  {row.concentration:,.1f} {unit}"
+        lines.append(f"  {row.name:{width}} {row.count:8,}{share}{amount}")
     return "\n".join(lines)

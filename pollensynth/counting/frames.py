@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from threading import Lock
 from typing import Any, Protocol
 
 import cv2
@@ -40,17 +42,17 @@ class Reader(Protocol):
 class PhotoReader:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.decoded: dict[int, np.ndarray] = {}
+        self.decode = lru_cache(maxsize=1)(lambda path, page: read_rgb(path, page=page))
+        self.decoding = Lock()
 
     def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
         path, page = self.frame.planes[plane]
-        decoded = self.decoded
-        if plane not in decoded:
-            if window == (0, 0, *self.frame.size) and size != self.frame.size:
-                return read_rgb(path, size, page)
-            self.decoded = decoded = {plane: read_rgb(path, page=page)}  # one plane at a time
+        if window == (0, 0, *self.frame.size):
+            return read_rgb(path, size, page)
+        with self.decoding:
+            pixels = self.decode(path, page)
         x0, y0, x1, y1 = window
-        return resize(decoded[plane][y0:y1, x0:x1], size)
+        return resize(pixels[y0:y1, x0:x1], size)
 
 
 class SlideReader:
@@ -80,8 +82,8 @@ class SlideReader:
 def open_slide(path: Path) -> Iterator[SlideReader]:
     openslide = import_extra("openslide", "slides")
     try:
-        with openslide.OpenSlide(path) as slide:
-            yield SlideReader(slide)
+        # It closes with its last reference. After an interrupt, a thread may still be reading it.
+        yield SlideReader(openslide.OpenSlide(path))
     except openslide.OpenSlideError as error:
         raise UnreadableImage(path, f"not a readable slide ({error})") from None
 

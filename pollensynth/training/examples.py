@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from pollensynth.boxes import as_boxes, box_sizes
 from pollensynth.dataset.folder import Dataset
@@ -15,7 +16,7 @@ from pollensynth.models.hieraedgenet import HieraEdgeNet
 from pollensynth.models.run import RunCard, TrainingData
 
 CROWD = -1  # the class of a region that is neither object nor background
-CACHE_BYTES = 1_000_000_000
+CACHE_BYTES = 2_000_000_000  # shared out among the loaders
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Examples:
         pixels = self._cache.get(example.path)
         if pixels is None:
             pixels = read_rgb(example.path, example.size)
-            if self._cached_bytes + pixels.nbytes <= CACHE_BYTES:
+            loaders = worker.num_workers if (worker := get_worker_info()) else 1
+            if self._cached_bytes + pixels.nbytes <= CACHE_BYTES / loaders:
                 self._cache[example.path] = pixels
                 self._cached_bytes += pixels.nbytes
         return pixels

@@ -3,6 +3,7 @@
 import math
 import time
 from pathlib import Path
+from shlex import quote
 
 import torch
 from pydantic import BaseModel, Field, ValidationError
@@ -54,6 +55,11 @@ class Loop:
     def run(self) -> None:
         try:
             self._run()
+        except KeyboardInterrupt:
+            self.processes.say(
+                f"Stopped. To go on, run: pollensynth train --resume --out {quote(str(self.folder))}"
+            )
+            raise
         finally:
             if self.log:
                 self.log.close()
