@@ -1,7 +1,7 @@
 """The folder of results."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -81,8 +81,13 @@ class Outputs:
         self.class_folders = safe_names(self.colours)
         self.stems: dict[Frame, str] = {}
         for sample, folder in zip(samples, safe_names(each.name for each in samples).values(), strict=True):
-            names = safe_names(frame.name for frame in sample.frames)
-            self.stems |= {f: folder if f.is_slide else f"{folder}/{names[f.name]}" for f in sample.frames}
+            # An extension stays only where it alone tells two photos apart.
+            uses = Counter(frame.path.stem for frame in sample.frames)
+            wanted = {f: f.path.stem if uses[f.path.stem] == 1 else f.name for f in sample.frames}
+            names = safe_names(wanted.values())
+            self.stems |= {
+                f: folder if f.is_slide else f"{folder}/{names[name]}" for f, name in wanted.items()
+            }
         self.coco = CocoWriter(root / "coco", list(self.colours)) if coco else None
         self.exhibits: dict[str, Exhibits] = defaultdict(lambda: Exhibits(len(samples)))
         self.rows: list[list[object]] = []

@@ -71,18 +71,18 @@ def estimate_factor(detector: Detector, images: list[np.ndarray], where: Path) -
         if ratings[factor] < max(ratings.values()) - 0.35:
             break
     factor = max(ratings, key=ratings.__getitem__)
-    if ratings[factor] < MIN_RATING:
-        raise UnknownScale(
-            f"The scale of {where} cannot be estimated: the model finds no grains at any size. "
-            "Give --grain-px, the typical grain's width in these photos, or --um-per-px, or train for longer."
-        )
     for _ in range(2):
         found = _trial(detector, photos, factor)[0]
-        if len(found.boxes):
-            sure = found[found.scores >= 0.6 * found.scores.max()]
-            factor = float(
-                np.median(np.take(detector.card.class_sizes_px, sure.classes) / box_sizes(sure.boxes))
+        # Dirt gets weak boxes at some size or other, and says nothing of the scale.
+        if max(ratings.values()) < MIN_RATING or not any(
+            found.grain_scores >= detector.card.thresholds.grain
+        ):
+            raise UnknownScale(
+                f"The scale of {where} cannot be estimated: the model finds no grains at any size. Give "
+                "--grain-px, the typical grain's width in these photos, or --um-per-px, or train for longer."
             )
+        sure = found[found.scores >= 0.6 * found.scores.max()]
+        factor = float(np.median(np.take(detector.card.class_sizes_px, sure.classes) / box_sizes(sure.boxes)))
     return factor
 
 

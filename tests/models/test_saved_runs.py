@@ -21,14 +21,14 @@ CARD = {
     "data": {"path": "data/set", "digest": "0", "scale_id": "0", "factor": 0.75},
 }
 # The spread of the class and side logits at each level, as the network gave them when the format was fixed.
-OUTPUT = [329660.0, 99413.0, 41343.0, 374790.0, 122870.0, 29170.0]
+OUTPUT = [0.45243, 0.013537, 0.16388, 0.21972, 0.14227, 0.24748]
 
 
 def by_name(name, shape):
     """Values that depend on a tensor's name and shape alone, so that a change to either shows."""
     waves = np.sin(zlib.crc32(name.encode()) % 1000 + np.arange(np.prod(shape)) ** 2 % 9973).reshape(shape)
     is_gain = name.endswith(("running_var", "norm.weight"))
-    return torch.tensor(waves * (0.2 if len(shape) < 2 else 1.8 / np.prod(shape[1:]) ** 0.5) + is_gain)
+    return torch.tensor(waves * (0.2 if len(shape) < 2 else 1.5 / np.prod(shape[1:]) ** 0.5) + is_gain)
 
 
 def output_of(folder):
