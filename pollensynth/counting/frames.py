@@ -73,7 +73,9 @@ class SlideReader:
     def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
         x0, y0, x1, y1 = window
         step = self.step((x1 - x0) / size[0])
-        level, corner = self.slide.level_downsamples.index(step), (self.corner[0] + x0, self.corner[1] + y0)
+        # A corner between two of the level's pixels is interpolated, which takes three times as long.
+        corner = [round(round(each / step) * step) for each in (self.corner[0] + x0, self.corner[1] + y0)]
+        level = self.slide.level_downsamples.index(step)
         rgba = np.asarray(self.slide.read_region(corner, level, scaled_size((x1 - x0, y1 - y0), 1 / step)))
         return resize(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), size)
 

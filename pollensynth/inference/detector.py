@@ -17,7 +17,7 @@ from pollensynth.inference.onnx import OnnxEngine
 from pollensynth.models.device import choose_device
 from pollensynth.models.run import RunCard, load_run
 from pollensynth.parallel import read_ahead
-from pollensynth.tiling import BLACK_LEVEL, Window, tile_windows
+from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
 
 
 class Detector:
@@ -35,14 +35,14 @@ class Detector:
         for own, size, small in zip(found, sizes, scaled, strict=True):
             yield Detections(own.boxes * np.tile(np.divide(size, small), 2), own.class_scores)
 
-    def detect(self, images: Iterable[np.ndarray], skip_blank: bool = True) -> Iterator[Detections]:
+    def detect(self, images: Iterable[np.ndarray], skip_blank: bool = False) -> Iterator[Detections]:
         """The grains in each image. Images must be at the network's scale already."""
         waiting: list[tuple[np.ndarray, list[Window]]] = []
         for pixels in images:
             windows = tile_windows(size_of(pixels), self.tile, self.overlap)
             if skip_blank:
                 windows = busy_windows(pixels, windows, self.overlap, self.card.grain_px)
-            waiting.append((pixels, windows))
+            waiting.append((pixels, [w for w in windows if not is_black(pixels[w[1] : w[3], w[0] : w[2]])]))
             if sum(max(len(windows), 1) for _, windows in waiting) >= self.batch:
                 yield from self._detect_together(waiting)
                 waiting = []
