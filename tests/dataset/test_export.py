@@ -100,7 +100,7 @@ def test_odd_class_names_stay_text(copied_set, tmp_path):
     assert {name.text for document in documents for name in document.iter("name")} == set(ODD_NAMES)
     folders = {path.name.lower() for path in (tmp_path / "crops/train").iterdir()}
     assert folders == {"_._a_ _b_ & 'c' #", "no", "no_", "açaí_1.0_"}
-    rows = list(csv.DictReader((tmp_path / "crops/crops.csv").read_text("utf-8").splitlines()))
+    rows = list(csv.DictReader((tmp_path / "crops/crops.csv").read_text("utf-8-sig").splitlines()))
     assert {row["class"] for row in rows} == set(ODD_NAMES)
     assert all((tmp_path / "crops" / row["file"]).is_file() for row in rows)
 
@@ -109,7 +109,7 @@ def test_a_label_is_no_formula_in_the_table_of_crops(copied_set, tmp_path):
     for split in SPLITS:
         copied_set.edit(split, lambda coco: coco["categories"][0].update(name="=1+1"))
     export(copied_set.root, "crops", tmp_path / "crops")
-    rows = csv.DictReader((tmp_path / "crops/crops.csv").read_text("utf-8").splitlines())
+    rows = csv.DictReader((tmp_path / "crops/crops.csv").read_text("utf-8-sig").splitlines())
     assert {row["class"] for row in rows if "1+1" in row["class"]} == {"'=1+1"}
 
 

@@ -10,6 +10,7 @@ from pollensynth.dataset.folder import Dataset
 from pollensynth.errors import UserError
 from pollensynth.evaluation.metrics import Guesses
 from pollensynth.evaluation.predictions import predict_val, write_predictions
+from pollensynth.evaluation.scoring import Judged
 from pollensynth.evaluation.validate import Validation
 from pollensynth.formats.coco import read_coco
 
@@ -34,7 +35,8 @@ def test_perfect_guesses_score_one_in_pycocotools_whatever_the_ids(copied_set, t
         for image in truth.images
     }
     names = ["only the model's", *map(str.upper, index_of)]
-    validation = Validation(None, None, None, 1, "", names, guesses, file, index_of)
+    judged = [Judged(image, guesses[image.path], None, None) for image in truth.images]
+    validation = Validation(None, None, 1, "", names, judged, file, index_of)
     write_predictions(validation, tmp_path / "results.json")
     coco = COCO(file)
     evaluation = COCOeval(coco, coco.loadRes(str(tmp_path / "results.json")), "bbox")
