@@ -9,13 +9,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from pollensynth.boxes import box_centres, box_sizes
+from pollensynth.grains.illumination import COARSE_GRAIN_PX
 from pollensynth.grains.optics import DARK_FIELD_LEVEL
 from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.inference.detections import Detections, join
 from pollensynth.storage import write_atomically
 from pollensynth.tiling import BLACK_LEVEL
 
-COARSE_GRAIN_PX = 8
 SURROUND_GRAINS = 3  # a black patch narrower than this many grains is dirt on the slide
 PLANE_DRIFT, PLANE_SWELL = 0.3, 1.8  # how far defocus may move a box, in its own size, and enlarge it
 

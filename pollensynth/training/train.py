@@ -1,7 +1,6 @@
 """Training a detector on a built set, or straight from a recipe."""
 
 import math
-import statistics
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -125,19 +124,19 @@ def _train(request: Request, folder: Path, processes: Processes) -> None:
     names = examples.class_names
     parent = load_run(request.parent) if request.parent else None
     network = inherit(parent, names) if parent else HieraEdgeNet(len(names), config.architecture)
+    card = examples.card(network, config.size)
     learner = Learner(network, config, processes)
     processes.say(
         f"Training {network.architecture} on {dataset.root} ({len(names)} classes, {len(examples.items):,} "
         f"images{', with fresh scenes every epoch' if feed.fresh else ''}) into {folder}\n"
         f"{processes.count} × {processes.device}, {str(learner.dtype).removeprefix('torch.')}; "
         f"{config.batch * feed.batches_per_step} windows of {config.size} px a step; grains of about "
-        f"{statistics.median(examples.class_sizes):.0f} px; "
+        f"{card.grain_px:.0f} px; "
         + (f"{request.minutes:g} minutes" if request.minutes else f"{steps:,} steps")
     )
     if processes.is_first:
         windows, count = feed.windows(), math.ceil(PICTURE_COLUMNS * PICTURE_ROWS / config.batch)
         draw_batches(folder / "batches.jpg", [windows[number, True] for number in range(count)])
-    card = examples.card(network, config.size)
     card.training = request.model_dump(mode="json", include={"config", "seed", "parent"})
     loop = Loop(learner, feed, Schedule(steps, request.minutes and request.minutes * 60), card, folder)
     loop.run()
