@@ -28,9 +28,13 @@ def parallel_map(
     return track(results, description, len(jobs))
 
 
+def reader_threads() -> int:
+    return min(cpu_count(), MOST_READERS)
+
+
 def read_ahead(read: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """Results in order, from threads that stay only a few jobs ahead, so that memory is bounded."""
-    threads = min(cpu_count(), MOST_READERS)
+    threads = reader_threads()
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for job in jobs:

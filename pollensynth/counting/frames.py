@@ -15,9 +15,10 @@ import numpy as np
 
 from pollensynth.errors import UnreadableImage
 from pollensynth.extras import import_extra
-from pollensynth.images import read_rgb, resize, scaled_size
+from pollensynth.images import read_rgb, resize, scaled_size, size_of
 from pollensynth.tiling import Window
 
+STRIP_PX = 256  # OpenSlide copies what it reads three times over, so it is asked for little at once
 LEVEL_SLACK = 1.02  # pyramids round their sizes, and a level this much too coarse loses nothing
 
 
@@ -74,10 +75,17 @@ class SlideReader:
         x0, y0, x1, y1 = window
         step = self.step((x1 - x0) / size[0])
         # A corner between two of the level's pixels is interpolated, which takes three times as long.
-        corner = [round(round(each / step) * step) for each in (self.corner[0] + x0, self.corner[1] + y0)]
+        left, top = (round(each / step) for each in (self.corner[0] + x0, self.corner[1] + y0))
         level = self.slide.level_downsamples.index(step)
-        rgba = np.asarray(self.slide.read_region(corner, level, scaled_size((x1 - x0, y1 - y0), 1 / step)))
-        return resize(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), size)
+        width, height = window_size(window, 1 / step)
+        pixels = np.empty((height, width, 3), np.uint8)
+        for y in range(0, height, STRIP_PX):
+            strip = pixels[y : y + STRIP_PX]
+            rgba = self.slide.read_region(
+                (round(left * step), round((top + y) * step)), level, size_of(strip)
+            )
+            cv2.cvtColor(np.asarray(rgba), cv2.COLOR_RGBA2RGB, strip)
+        return resize(pixels, size)
 
 
 @contextmanager

@@ -23,7 +23,6 @@ from pollensynth.counting.frames import (
 from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.inference.detections import Detections
 from pollensynth.inference.detector import Detector
-from pollensynth.parallel import read_ahead
 from pollensynth.storage import text_digest
 from pollensynth.tiling import Window
 
@@ -79,12 +78,13 @@ class Scanner:
         margin = (card.largest_grain_px * (0.5 + SEAM_SLACK)) / factor * np.repeat([-1, 1], 2)
         windows = [window_around(core + margin, frame.size) for core in cores]
         jobs = [(window, plane) for window in windows for plane in range(len(frame.planes))]
-        images = read_ahead(lambda job: reader.read(job[0], window_size(job[0], factor), job[1]), jobs)
+        results = self.detector.read_and_detect(
+            lambda job: reader.read(job[0], window_size(job[0], factor), job[1]), jobs, self.skip_blank
+        )
         for core, window in zip(cores, windows, strict=True):
             planes = []
             for number in range(len(frame.planes)):
-                pixels = next(images)
-                [found] = self.detector.detect([pixels], self.skip_blank)
+                pixels, found = next(results)
                 planes.append(found[found.grain_scores >= card.thresholds.grain])
                 if number == len(frame.planes) // 2:
                     middle = pixels

@@ -1,6 +1,6 @@
 """Detection on images of any size, through tiles of the size that the network was trained at."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -14,9 +14,9 @@ from pollensynth.inference.detections import Detections, no_detections
 from pollensynth.inference.engines import Engine, TorchEngine
 from pollensynth.inference.merge import EDGE_PX, SAME_GRAIN_IOU, merge_tiles
 from pollensynth.inference.onnx import OnnxEngine
-from pollensynth.models.device import choose_device
+from pollensynth.models.device import choose_device, divided_cores
 from pollensynth.models.run import RunCard, load_run
-from pollensynth.parallel import read_ahead
+from pollensynth.parallel import Job, read_ahead, reader_threads
 from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
 
 
@@ -34,6 +34,21 @@ class Detector:
         found = track(self.detect(pixels), "Detecting", len(paths))
         for own, size, small in zip(found, sizes, scaled, strict=True):
             yield Detections(own.boxes * np.tile(np.divide(size, small), 2), own.class_scores)
+
+    def read_and_detect(
+        self, read: Callable[[Job], np.ndarray], jobs: Sequence[Job], skip_blank: bool
+    ) -> Iterator[tuple[np.ndarray, Detections]]:
+        """Each job's image and its grains, for images that are large enough to fill batches alone."""
+
+        def look(pixels: np.ndarray) -> tuple[np.ndarray, Detections]:
+            return pixels, next(self.detect([pixels], skip_blank))
+
+        if self.engine.device.type != "cpu" or len(jobs) == 1:
+            yield from map(look, read_ahead(read, jobs))
+            return
+        # Threads that share one layer all wait for whichever a reader has displaced. Whole images do not.
+        with divided_cores(min(reader_threads(), len(jobs))):
+            yield from read_ahead(lambda job: look(read(job)), jobs)
 
     def detect(self, images: Iterable[np.ndarray], skip_blank: bool = False) -> Iterator[Detections]:
         """The grains in each image. Images must be at the network's scale already."""

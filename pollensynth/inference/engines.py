@@ -12,7 +12,7 @@ from pollensynth.models.head import decode_boxes
 from pollensynth.models.hieraedgenet import HieraEdgeNet
 
 MIN_SCORE = 0.04
-BATCH_PIXELS = {"cpu": 1_200_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
+BATCH_PIXELS = {"cpu": 600_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
 DEVICE_BATCH_PIXELS = 12_000_000
 
 
@@ -26,6 +26,7 @@ class Candidates(NamedTuple):
 
 class Engine(Protocol):
     batch: int
+    device: torch.device
 
     def __call__(self, tiles: np.ndarray) -> Candidates:
         """`tiles` is uint8 (at most `batch`, side, side, 3)."""

@@ -78,7 +78,8 @@ class OnnxEngine:
         if not (card := self.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)):
             raise UserError(f"{path} has no class names or scale. Write it with `pollensynth model export`.")
         self.card = parse_card(card, path)
-        self.batch = batch_size("cuda" if len(providers) > 1 else "cpu", self.card.input_size)
+        self.device = device if len(providers) > 1 else torch.device("cpu")
+        self.batch = batch_size(self.device.type, self.card.input_size)
 
     def __call__(self, tiles: np.ndarray) -> Candidates:
         boxes, scores = map(torch.from_numpy, self.session.run(None, {"pixels": tiles}))

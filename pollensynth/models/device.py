@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -42,6 +44,17 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     mixed = dtype != torch.float32
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+
+
+@contextmanager
+def divided_cores(callers: int) -> Iterator[None]:
+    """Share the cores out among threads that each run the network."""
+    cores = torch.get_num_threads()
+    torch.set_num_threads(max(1, cores // callers))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(cores)
 
 
 def tune_for_repeats(device: torch.device) -> None:
