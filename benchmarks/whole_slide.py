@@ -101,6 +101,15 @@ def main() -> None:
     factor = card.data.factor * open_dataset(card.data.path).manifest["scale"]["factors"]["cretan"]
     grain_px = card.grain_px / factor
     print("| Count | Seconds | Grains | Found | False |\n|---|---|---|---|---|")
+    # First, as a child's peak memory starts from its parent's.
+    if "whole" in options.parts:
+        arguments = ["count", options.run, whole, "--out", out / "counts", "--grain-px", str(grain_px)]
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "pollensynth", *arguments], check=True, capture_output=True)
+        report(
+            "The whole, by the command", time.perf_counter() - started, counted_centres(out / "counts"), whole
+        )
+        print(f"Its peak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6:.2f} GB")
     for skip in (True, False) if "twentieth" in options.parts else ():
         started = time.perf_counter()
         count(options.run, part, out / "counts", grain_px=grain_px, skip_blank=skip)
@@ -110,14 +119,6 @@ def main() -> None:
         started = time.perf_counter()
         centres = with_sahi(detector, part, factor)
         report("A twentieth, by SAHI", time.perf_counter() - started, centres, part)
-    if "whole" in options.parts:
-        arguments = ["count", options.run, whole, "--out", out / "counts", "--grain-px", str(grain_px)]
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "pollensynth", *arguments], check=True, capture_output=True)
-        report(
-            "The whole, by the command", time.perf_counter() - started, counted_centres(out / "counts"), whole
-        )
-        print(f"Its peak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6:.2f} GB")
 
 
 if __name__ == "__main__":

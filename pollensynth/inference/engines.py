@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pollensynth.models.device import Precision, autocast, choose_dtype, tune_for_repeats
-from pollensynth.models.head import decode_boxes
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.grid import GridNetwork
+from pollensynth.models.network import Found, Network
 
 MIN_SCORE = 0.04
 BATCH_PIXELS = {"cpu": 600_000}  # about what the caches hold; other devices take DEVICE_BATCH_PIXELS
@@ -39,7 +39,7 @@ def batch_size(device_type: str, side: int) -> int:
 class TorchEngine:
     def __init__(
         self,
-        network: HieraEdgeNet,
+        network: Network,
         side: int,
         device: torch.device,
         precision: Precision = "auto",
@@ -51,7 +51,9 @@ class TorchEngine:
         network = copy.deepcopy(network)
         network.fold(side)
         # Weights that already have the working precision are not converted again for every batch.
-        stored = self.dtype if self.dtype == torch.bfloat16 else torch.float32
+        stored = (
+            self.dtype if self.dtype == torch.bfloat16 and isinstance(network, GridNetwork) else torch.float32
+        )
         network.requires_grad_(False).to(device, stored, memory_format=torch.channels_last)  # type: ignore[call-overload]
         mode = "reduce-overhead" if device.type == "cuda" else None  # which replays a CUDA graph
         self.network = torch.compile(network, mode=mode, dynamic=False) if compiled else network
@@ -62,7 +64,7 @@ class TorchEngine:
         if self.compiled:  # another shape would be compiled anew
             tiles = np.resize(tiles, (self.batch, *tiles.shape[1:]))
         with autocast(self.device, self.dtype):
-            logits, sides, centres, strides = self.network(torch.from_numpy(tiles).to(self.device))
-        tile, cell = torch.nonzero(logits[:count].amax(dim=2).float().sigmoid() >= MIN_SCORE, as_tuple=True)
-        boxes = decode_boxes(sides[tile, cell], centres[cell], strides[cell])
-        return Candidates(tile, boxes, logits[tile, cell].float().sigmoid())
+            found: Found = self.network(torch.from_numpy(tiles).to(self.device))
+        logits = found.class_logits[:count]
+        tile, cell = torch.nonzero(logits.amax(dim=2).float().sigmoid() >= MIN_SCORE, as_tuple=True)
+        return Candidates(tile, found.boxes(tile, cell), logits[tile, cell].float().sigmoid())

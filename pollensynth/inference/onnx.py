@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from pollensynth.errors import UserError
 from pollensynth.extras import import_extra
 from pollensynth.inference.engines import MIN_SCORE, Candidates, batch_size
-from pollensynth.models.head import decode_boxes
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.network import Network
 from pollensynth.models.run import damaged, load_run, parse_card
 from pollensynth.storage import write_atomically
 
@@ -20,13 +19,13 @@ CARD_KEY = "pollensynth"
 
 
 class _Decoded(nn.Module):
-    def __init__(self, network: HieraEdgeNet) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, sides, centres, strides = self.network(pixels)
-        return decode_boxes(sides, centres, strides), logits.sigmoid()
+        found = self.network(pixels)
+        return found.boxes(), found.class_logits.sigmoid()
 
 
 def export_onnx(run: str | Path, out: str | Path | None = None) -> Path:

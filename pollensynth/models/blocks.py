@@ -77,34 +77,41 @@ class C3k2(nn.Module):
 
 
 class AttentionBlock(nn.Module):
-    """Self-attention over the whole map, then an MLP, each with a shortcut."""
+    """Self-attention within each of `areas` horizontal bands, then an MLP, each with a shortcut."""
 
-    HEAD_CHANNELS = 32
+    KEY_CHANNELS = 32  # of a head
 
-    def __init__(self, channels: int) -> None:
+    def __init__(
+        self, channels: int, areas: int = 1, head_channels: int = 32, position_kernel: int = 7
+    ) -> None:
         super().__init__()
-        self.qkv = Conv(channels, 3 * channels, linear=True)
-        self.position = Conv(channels, channels, 7, groups=channels, linear=True)
+        self.areas, self.heads = areas, channels // head_channels
+        self.shares = [self.heads * self.KEY_CHANNELS] * 2 + [channels]
+        self.qkv = Conv(channels, sum(self.shares), linear=True)
+        self.position = Conv(channels, channels, position_kernel, groups=channels, linear=True)
         self.project = Conv(channels, channels, linear=True)
         self.mlp = nn.Sequential(Conv(channels, 2 * channels), Conv(2 * channels, channels, linear=True))
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(x).chunk(3, 1)
+        query, key, value = self.qkv(x).split(self.shares, 1)
         heads = self._heads(query), self._heads(key), self._heads(value)
         # The fused kernel's backward pass is several times slower on a CPU at these sizes.
         with sdpa_kernel(SDPBackend.MATH) if self.training and x.is_cpu else nullcontext():
             attended = F.scaled_dot_product_attention(*heads)
-        attended = attended.transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        attended = (
+            attended.transpose(1, 2).flatten(2).reshape(-1, *x.shape[2:], x.shape[1]).permute(0, 3, 1, 2)
+        )
         x = x + self.project(attended + self.position(value))
         return x + self.mlp(x)
 
     def _heads(self, x: Tensor) -> Tensor:
-        """(batch, channels, height, width) to (batch, heads, positions, HEAD_CHANNELS)."""
-        return x.permute(0, 2, 3, 1).flatten(1, 2).unflatten(2, (-1, self.HEAD_CHANNELS)).transpose(1, 2)
+        """(batch, channels, height, width) to (batch × areas, heads, positions, a head's channels)."""
+        shape = -1, x.shape[2] * x.shape[3] // self.areas, self.heads, x.shape[1] // self.heads
+        return x.permute(0, 2, 3, 1).reshape(shape).transpose(1, 2)
 
 
-def attention_pair(channels: int) -> nn.Module:
-    return nn.Sequential(AttentionBlock(channels), AttentionBlock(channels))
+def attention_pair(channels: int, areas: int = 1) -> nn.Module:
+    return nn.Sequential(AttentionBlock(channels, areas), AttentionBlock(channels, areas))
 
 
 class A2C2f(nn.Module):

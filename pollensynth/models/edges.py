@@ -29,9 +29,9 @@ class Sobel(nn.Module):
 class EdgePyramid(nn.Module):
     """HEM: edge maps at a half, a quarter and an eighth of the input's size."""
 
-    def __init__(self, inputs: int, outputs: Sequence[int]) -> None:
+    def __init__(self, inputs: int, outputs: Sequence[int], zeroed: bool = False) -> None:
         super().__init__()
-        self.sobel = Sobel(inputs)
+        self.sobel = torch.zeros_like if zeroed else Sobel(inputs)
         self.projections = nn.ModuleList(Conv(inputs, channels) for channels in outputs)
 
     def forward(self, x: Tensor) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pollensynth.models.blocks import Conv
+from pollensynth.models.network import EVERY, Rows
 
 BINS = 16
 STRIDES = (8, 16, 32)
@@ -20,6 +21,11 @@ class Prediction(NamedTuple):
     side_logits: Tensor  # (batch, cells, 4, BINS): distance to left, top, right and bottom, in strides
     centres: Tensor  # (cells, 2), in pixels
     strides: Tensor  # (cells, 1)
+
+    def boxes(self, image: Rows = EVERY, candidate: Rows = EVERY) -> Tensor:
+        return decode_boxes(
+            self.side_logits[image, candidate], self.centres[candidate], self.strides[candidate]
+        )
 
 
 def decode_boxes(side_logits: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
@@ -42,7 +48,7 @@ class DetectionHead(nn.Module):
             maps = (branch(level) for branch, level in zip(branches, levels, strict=True))
             return torch.cat([cells.permute(0, 2, 3, 1).flatten(1, 2) for cells in maps], 1)
 
-        grid = torch.cat([_grid(level, stride) for level, stride in zip(levels, STRIDES, strict=True)])
+        grid = torch.cat([cell_grid(level, stride) for level, stride in zip(levels, STRIDES, strict=True)])
         sides = rows(self.box_branches).unflatten(2, (4, BINS))
         return Prediction(rows(self.class_branches), sides, grid[:, :2], grid[:, 2:])
 
@@ -67,7 +73,7 @@ def _class_branch(inputs: int, hidden: int, classes: int) -> nn.Module:
     )
 
 
-def _grid(level: Tensor, stride: int) -> Tensor:
+def cell_grid(level: Tensor, stride: int) -> Tensor:
     """x, y and stride of every cell, row by row."""
     ys, xs = ((torch.arange(side, device=level.device) + 0.5) * stride for side in level.shape[2:])
     y, x = torch.meshgrid(ys, xs, indexing="ij")

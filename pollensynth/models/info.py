@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.network import Network
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class ModelInfo:
     gflops: float  # of one image; a multiply-add counts as two, and the Fourier transforms are included
 
 
-def model_info(network: HieraEdgeNet, input_size: int = 640) -> ModelInfo:
+def model_info(network: Network, input_size: int = 640) -> ModelInfo:
     folded = copy.deepcopy(network)
     folded.fold(input_size)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:

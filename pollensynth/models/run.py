@@ -11,7 +11,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from pollensynth.errors import UserError
-from pollensynth.models.hieraedgenet import Architecture, HieraEdgeNet
+from pollensynth.models.architectures import make_network
+from pollensynth.models.design import Design
+from pollensynth.models.network import Network, load_weights
 from pollensynth.storage import write_atomically
 
 FORMAT_VERSION = 1
@@ -33,11 +35,10 @@ class Thresholds(BaseModel):
     measured_on: Literal["real", "synthetic", "nothing"] = "nothing"
 
 
-class RunCard(BaseModel):
+class RunCard(Design):
     """Sizes are in the network's pixels."""
 
     format_version: int = FORMAT_VERSION
-    architecture: Architecture = "hieraedgenet-n"
     class_channels: int | None = None
     class_names: list[str]
     class_images: list[int] = []  # how many training images show each class
@@ -60,7 +61,7 @@ class RunCard(BaseModel):
 class Run:
     folder: Path
     card: RunCard
-    network: HieraEdgeNet
+    network: Network
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -99,9 +100,9 @@ def load_run(run: str | Path) -> Run:
             "finish an interrupted training with --resume."
         )
     card = parse_card((folder / CARD).read_bytes(), folder)
-    network = HieraEdgeNet(len(card.class_names), card.architecture, card.class_channels)
+    network = make_network(len(card.class_names), card, card.class_channels)
     try:
-        network.load_state_dict(load_file(weights))
+        load_weights(network, load_file(weights))
     except (FileNotFoundError, RuntimeError, SafetensorError) as error:
         raise damaged(folder, error) from None
     return Run(folder, card, network.eval())

@@ -12,7 +12,7 @@ from pollensynth.evaluation.scoring import best_thresholds, judge, of_kind, sum_
 from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.inference.detector import Detector
 from pollensynth.inference.engines import TorchEngine
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.network import Network
 from pollensynth.models.run import RunCard, Thresholds
 from pollensynth.training.examples import Examples
 
@@ -32,7 +32,7 @@ class Checker:
         # With no val, the thresholds must come from train.
         self.images = _sample(val if self.has_val else examples.images, most_images)
 
-    def check(self, network: HieraEdgeNet, step: int) -> Check:
+    def check(self, network: Network, step: int) -> Check:
         card, names = self.card, self.card.class_names
         detector = Detector(card, TorchEngine(network, card.input_size, self.device))
         judged = judge(detector, self.images, {name: i for i, name in enumerate(names)}, card.data.factor)

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from pollensynth.models.device import Precision
-from pollensynth.models.hieraedgenet import Architecture
+from pollensynth.models.design import Design
 from pollensynth.settings import Settings, find_settings, load_settings
 
 
@@ -19,8 +19,8 @@ class Augmentation(Settings):
     blur: float = Field(0.2, ge=0, le=1)
 
 
-class TrainConfig(Settings):
-    architecture: Architecture = "hieraedgenet-n"
+class TrainConfig(Settings, Design):
+    pretrained: bool = True  # RetinaNet's backbone
     size: int = Field(640, ge=64, le=2048, multiple_of=32)
     grain_px: PositiveFloat | None = None
     batch: int = Field(16, ge=2)

@@ -12,7 +12,8 @@ from pollensynth.dataset.folder import Dataset
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.images import image_size, read_rgb, scaled_size
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.design import Design
+from pollensynth.models.network import Network
 from pollensynth.models.run import RunCard, TrainingData
 
 CROWD = -1  # the class of a region that is neither object nor background
@@ -82,10 +83,10 @@ class Examples:
                 self._cached_bytes += pixels.nbytes
         return pixels
 
-    def card(self, network: HieraEdgeNet, input_size: int) -> RunCard:
+    def card(self, design: Design, network: Network, input_size: int) -> RunCard:
         dataset = self.dataset
         return RunCard(
-            architecture=network.architecture,
+            **design.model_dump(include=set(Design.model_fields)),
             class_channels=network.class_channels,
             class_names=self.class_names,
             class_images=self.class_images.tolist(),

@@ -11,24 +11,23 @@ from pollensynth.charts import class_colour, figure
 from pollensynth.images import encode_jpeg
 from pollensynth.spreadsheets import write_table
 from pollensynth.storage import write_atomically
-from pollensynth.training.loss import Losses
 from pollensynth.training.windows import Batch
 
 Row = dict[str, float]
 
 SCORES = ("fitness", "real_map50", "real_map", "synthetic_map50", "synthetic_map")
-COLUMNS = ("step", "seconds", "learning_rate", *Losses._fields, *SCORES)
 PICTURE_COLUMNS, PICTURE_ROWS = 6, 3
 
 
 class Log:
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, losses: Sequence[str]) -> None:
         """What an interrupted training logged after `step` is discarded."""
-        self.folder = folder
+        self.folder, self.losses = folder, losses
+        self.columns = ("step", "seconds", "learning_rate", *losses, *SCORES)
         self.events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1, flush_secs=10)
 
     def add(self, row: Row) -> None:
-        for name in COLUMNS[2:]:
+        for name in self.columns[2:]:
             if name in row:
                 self.events.add_scalar(
                     f"{'val' if name in SCORES else 'train'}/{name}", row[name], row["step"]
@@ -36,19 +35,19 @@ class Log:
 
     def write(self, rows: Sequence[Row]) -> None:
         self.events.flush()
-        cells = ([f"{row[name]:.7g}" if name in row else "" for name in COLUMNS] for row in rows)
-        write_table(self.folder / "metrics.csv", COLUMNS, cells)
+        cells = ([f"{row[name]:.7g}" if name in row else "" for name in self.columns] for row in rows)
+        write_table(self.folder / "metrics.csv", self.columns, cells)
 
     def draw_curves(self, rows: Sequence[Row]) -> None:
         panels = {
-            "Losses": Losses._fields,
+            "Losses": self.losses,
             "Scores on a sample of val": SCORES,
-            "Learning rate": COLUMNS[2:3],
+            "Learning rate": self.columns[2:3],
         }
-        panels = {title: names for title, names in panels.items() if names[0] in rows[-1]}
+        panels = {title: names for title, names in panels.items() if any(names[0] in row for row in rows)}
         with figure(self.folder / "curves.png", 4.5 * len(panels), 3.6) as drawing:
             for axes, (title, names) in zip(drawing.subplots(1, len(panels)), panels.items(), strict=True):
-                for name in filter(rows[-1].__contains__, names):
+                for name in (name for name in names if any(name in row for row in rows)):
                     points = np.array([(row["step"], row[name]) for row in rows if name in row])
                     axes.plot(*points.T, "o-" if name in SCORES else "-", label=name, markersize=3)
                 axes.set(title=title, xlabel="Step", xlim=(0, None), ylim=(0, None))

@@ -17,7 +17,6 @@ from pollensynth.training.checks import Check, Checker
 from pollensynth.training.feed import Feed
 from pollensynth.training.learner import Learner
 from pollensynth.training.log import Log, Row
-from pollensynth.training.loss import Losses
 from pollensynth.training.optimize import freeze_norms
 from pollensynth.training.schedule import Schedule
 
@@ -49,7 +48,9 @@ class Loop:
             self._restore()
         self.schedule = self.state.schedule
         self.checker = Checker(feed.examples, card, self.config.check_images, learner.device)
-        self.log = Log(folder, self.schedule.step) if self.processes.is_first else None
+        self.log = (
+            Log(folder, self.schedule.step, learner.network.loss_names) if self.processes.is_first else None
+        )
         self.saved_at = self.schedule.elapsed
 
     def run(self) -> None:
@@ -102,7 +103,7 @@ class Loop:
             )
         row = {"step": schedule.step, "seconds": round(schedule.elapsed, 1)}
         row["learning_rate"] = self.config.learning_rate * schedule.rate
-        state.rows.append(row | dict(zip(Losses._fields, losses, strict=True)))
+        state.rows.append(row | dict(zip(self.learner.network.loss_names, losses, strict=True)))
         if with_check:
             self._check()
         if not self.log:

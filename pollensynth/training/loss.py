@@ -1,13 +1,16 @@
 """The detection loss: CIoU and distribution focal loss on boxes, focal loss or BCE on classes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import complete_box_iou_loss
 
-from pollensynth.models.head import BINS, Prediction, decode_boxes
+from pollensynth.models.grid import GridNetwork
+from pollensynth.models.head import BINS, Prediction, cell_grid, decode_boxes
+from pollensynth.models.network import Network, Target
 from pollensynth.training.assign import assign, cells_inside
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.examples import CROWD
@@ -15,6 +18,29 @@ from pollensynth.training.windows import Batch
 
 BOX_GAIN, SIDE_GAIN = 7.5, 1.5
 FOCAL_POWER = 2
+
+
+def losses_of(forward: Callable[..., Any], network: Network, batch: Batch, config: TrainConfig) -> Tensor:
+    """One for each of the network's `loss_names`. `forward` is the network, perhaps compiled or shared."""
+    if not isinstance(network, GridNetwork):
+        pairs = zip(batch.boxes, batch.classes, strict=True)
+        targets = [Target(boxes[classes >= 0], classes[classes >= 0]) for boxes, classes in pairs]
+        return forward(without_crowds(batch), targets)
+    prediction = forward(batch.pixels)
+    with torch.autocast(batch.pixels.device.type, enabled=False):
+        return torch.stack(detection_loss(prediction, batch, config))
+
+
+def without_crowds(batch: Batch) -> Tensor:
+    """Other libraries' losses would take a crowd for background, so it is blacked out as if unscanned."""
+    if not (batch.classes == CROWD).any():
+        return batch.pixels
+    centres = cell_grid(batch.pixels.permute(0, 3, 1, 2), 1)[:, :2]
+    inside = cells_inside(batch.boxes, centres)
+    crowd, grain = (
+        (inside & kind[..., None]).any(dim=1) for kind in (batch.classes == CROWD, batch.classes >= 0)
+    )
+    return batch.pixels * (grain | ~crowd).view(*batch.pixels.shape[:3], 1)
 
 
 class Losses(NamedTuple):

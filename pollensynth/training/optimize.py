@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pollensynth.models.device import has_fast_bfloat16
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.network import Network
 from pollensynth.training.config import TrainConfig
 
 MOMENTUM = 0.9
@@ -127,7 +127,7 @@ def freeze_norms(network: nn.Module) -> None:
 class WeightAverage:
     """An exponential moving average whose memory grows with the training, to about its last tenth."""
 
-    def __init__(self, network: HieraEdgeNet) -> None:
+    def __init__(self, network: Network) -> None:
         self.network = copy.deepcopy(network)
         self.averaged, self.live = (
             [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]

@@ -10,7 +10,7 @@ from pollensynth.build import build_planned, plan_build
 from pollensynth.dataset.folder import Dataset, is_dataset, newest_dataset, open_dataset
 from pollensynth.errors import UserError
 from pollensynth.models.device import choose_device
-from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.architectures import make_network
 from pollensynth.models.run import Run, load_run
 from pollensynth.recipe import load_recipe
 from pollensynth.settings import find_settings
@@ -123,11 +123,11 @@ def _train(request: Request, folder: Path, processes: Processes) -> None:
     torch.manual_seed(seed)
     names = examples.class_names
     parent = load_run(request.parent) if request.parent else None
-    network = inherit(parent, names) if parent else HieraEdgeNet(len(names), config.architecture)
-    card = examples.card(network, config.size)
+    network = inherit(parent, names) if parent else make_network(len(names), config, None, config.pretrained)
+    card = examples.card(parent.card if parent else config, network, config.size)
     learner = Learner(network, config, processes)
     processes.say(
-        f"Training {network.architecture} on {dataset.root} ({len(names)} classes, {len(examples.items):,} "
+        f"Training {card.architecture} on {dataset.root} ({len(names)} classes, {len(examples.items):,} "
         f"images{', with fresh scenes every epoch' if feed.fresh else ''}) into {folder}\n"
         f"{processes.count} × {processes.device}, {str(learner.dtype).removeprefix('torch.')}; "
         f"{config.batch * feed.batches_per_step} windows of {config.size} px a step; grains of about "

@@ -17,7 +17,7 @@ from tests.counting.discs import CLASSES, COLOURS
 class DiscEngine:
     """Boxes every patch of a known colour, cut ones too."""
 
-    batch = 16
+    batch, device = 16, torch.device("cpu")
 
     def __init__(self):
         self.tiles = 0

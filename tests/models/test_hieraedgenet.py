@@ -4,6 +4,7 @@ import torch
 from scipy import ndimage
 
 from pollensynth.models.blocks import AttentionBlock
+from pollensynth.models.design import Design
 from pollensynth.models.edges import Sobel
 from pollensynth.models.fourier import transform
 from pollensynth.models.head import BINS, decode_boxes
@@ -97,7 +98,10 @@ def test_boxes_decode_from_bins():
 
 
 def test_larger_scales_grow_as_the_yolo_family_does():
-    n, s, m = (model_info(HieraEdgeNet(120, f"hieraedgenet-{scale}"), 64).parameters for scale in "nsm")
+    n, s, m = (
+        model_info(HieraEdgeNet(120, Design(architecture=f"hieraedgenet-{scale}")), 64).parameters
+        for scale in "nsm"
+    )
     assert 3.3 < s / n < 4
     assert 2 < m / s < 3
 

@@ -1,0 +1,27 @@
+"""Every network, by name."""
+
+from pollensynth.models.design import Design
+from pollensynth.models.hieraedgenet import HieraEdgeNet
+from pollensynth.models.network import Network
+from pollensynth.models.retinanet import RetinaNet
+from pollensynth.models.rtdetr import VARIANTS, RtDetr
+from pollensynth.models.tile_filter import TileFilter
+from pollensynth.models.yolo import yolo11n, yolo12n
+
+
+def make_network(
+    classes: int, design: Design, class_channels: int | None = None, pretrained: bool = False
+) -> Network:
+    """Only RetinaNet has a pretrained backbone."""
+    match design.architecture:
+        case "yolo11n":
+            return yolo11n(classes, class_channels)
+        case "yolo12n":
+            return yolo12n(classes, class_channels)
+        case "retinanet":
+            return RetinaNet(classes, pretrained)
+        case "tile-filter":
+            return TileFilter()
+        case name if name in VARIANTS:
+            return RtDetr(classes, design)
+    return HieraEdgeNet(classes, design, class_channels)
