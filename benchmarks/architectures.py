@@ -26,7 +26,7 @@ ABLATIONS = {
     "no-edge-path": ["edges=none"],
     "edges-zeroed": ["edges=zeroed"],
     "no-omni-kernel": ["omni_kernel=false"],
-    "bce": ["class_loss=bce", "class_gain=0.5"],
+    "bce": ["class_loss=bce", "class_gain=1"],
 }
 TABLE = {"hieraedgenet": "cpu", "yolo11n": "yolo11n", "yolo12n": "yolo12n"}
 ABLATION_STEPS, TABLE_STEPS, SEEDS = 500, 2000, 3

@@ -80,7 +80,7 @@ def alpha_renderer(folder: Path, make_mask: Mask) -> Callable[..., tuple[np.ndar
             instances.append(
                 Instance(Region(paste.cutout.label, box), area, paste.cutout.origin, paste.group)
             )
-        return canvas[side:-side, side:-side], instances
+        return canvas[side:-side, side:-side], instances, ()
 
     return render_scene
 

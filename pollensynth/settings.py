@@ -1,5 +1,6 @@
 """Validated YAML files: recipes and training configs."""
 
+import copy
 import difflib
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,14 +51,27 @@ def find_settings(name: str | Path, shipped: str) -> Path:
 
 
 def load_settings(model: type[S], path: Path, overrides: Sequence[str] = (), **defaults: object) -> S:
-    """Read `path`, apply `key.subkey=value` overrides, and validate."""
+    return validate_settings(model, defaults | read_settings(path, overrides), path)
+
+
+def read_settings(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
+    """Read `path`, and apply `key.subkey=value` overrides."""
     values = _parse(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected lines of the form `key: value`.")
+    return overridden(values, overrides)
+
+
+def overridden(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
     for override in overrides:
         _apply(values, override)
+    return values
+
+
+def validate_settings(model: type[S], values: dict[str, Any], path: Path) -> S:
     try:
-        return model.model_validate(defaults | values)
+        return model.model_validate(values)
     except ValidationError as error:
         faults = (
             f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".lstrip(": ")

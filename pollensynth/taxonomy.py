@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
+
+POLLEN, IMPURITY, BUBBLE = COARSE_CLASSES = "pollen", "impurity", "bubble"
 
 # Misspellings and vernacular names in the public sets, by the first word of the label.
 _GENUS_ALIASES = {
@@ -16,6 +19,13 @@ _GENUS_ALIASES = {
 def label_key(label: str) -> str:
     """Equal for labels that differ only in case, spacing or Unicode form."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
+
+
+def coarse_class(label: str, debris_classes: Collection[str] = ()) -> str:
+    """One of COARSE_CLASSES."""
+    if (key := label_key(label)) == BUBBLE:
+        return BUBBLE
+    return IMPURITY if key in ("debris", IMPURITY, *map(label_key, debris_classes)) else POLLEN
 
 
 def genus_of(label: str) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from pollensynth.cli.options import Device, GrainPx, Model, UmPerPx
+from pollensynth.cli.options import Classifiers, Device, Filter, GrainPx, Localiser, Model, Taxa, UmPerPx
 
 if TYPE_CHECKING:
     from pollensynth.counting.tally import SampleCount
@@ -38,6 +38,10 @@ def count(
         float | None, Option(help="Spores counted by eye, in place of the model.")
     ] = None,
     sample_size: Annotated[float | None, Option(help="The spiked sample's mass or volume.")] = None,
+    tile_filter: Filter = None,
+    classifiers: Classifiers = None,
+    taxa: Taxa = None,
+    localiser: Localiser = True,
     skip_blank: Annotated[bool, Option(help="Leave out tiles with no sharp detail.")] = True,
     pictures: Annotated[bool, Option(help="Write crops and annotated images.")] = True,
     coco: Annotated[bool, Option("--coco", help="Also write a COCO set, to correct and build on.")] = False,
@@ -49,6 +53,7 @@ def count(
     from pollensynth.counting.count import count
     from pollensynth.counting.quantities import UNITS, Sampling
     from pollensynth.counting.samples import PLANE_PATTERN
+    from pollensynth.inference.progressive import Stages
 
     sampling = Sampling(
         method, deposit_mm2, air_m3, area_mm2, marker, markers_added, markers_counted, sample_size
@@ -60,6 +65,7 @@ def count(
         um_per_px,
         grain_px,
         sampling=sampling,
+        stages=Stages(tile_filter, classifiers, taxa or (), localiser),
         stack=PLANE_PATTERN if stack is None else stack,
         confidence=confidence,
         skip_blank=skip_blank,

@@ -21,3 +21,10 @@ Model = Annotated[
 ]
 UmPerPx = Annotated[float | None, Option(min=1e-3, max=1e3, help="The images' scale, in µm per pixel.")]
 GrainPx = Annotated[float | None, Option(min=4, max=1e5, help="Or the typical grain's width in them.")]
+NewRun = Annotated[Path | None, Option(help="The run's folder. By default, a new one under runs/.")]
+Filter = Annotated[Path | None, Option("--filter", help="A tile filter's run, to drop blank tiles first.")]
+Classifiers = Annotated[Path | None, Option(help="A run of classifiers, to name the grains that RUN finds.")]
+Taxa = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Ask only these classifiers, such as those in season.")
+]
+Localiser = Annotated[bool, Option(help="Without one, RUN is the classifiers', and they look everywhere.")]

@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pollensynth.cli.options import AsJson, Device, GrainPx, Model, Overrides, UmPerPx
+from pollensynth.cli.options import (
+    AsJson,
+    Classifiers,
+    Device,
+    Filter,
+    GrainPx,
+    Localiser,
+    Model,
+    NewRun,
+    Overrides,
+    Taxa,
+    UmPerPx,
+)
+from pollensynth.errors import UserError
 
 if TYPE_CHECKING:
     from pollensynth.evaluation.scoring import Scores
@@ -23,7 +36,7 @@ def train(
         Argument(metavar="[DIR]", help="A built set, or a recipe. By default, the newest set under data/."),
     ] = None,
     config: Annotated[str | None, Option(help="A training config. By default, the device's.")] = None,
-    out: Annotated[Path | None, Option(help="The run's folder. By default, a new one under runs/.")] = None,
+    out: NewRun = None,
     steps: Annotated[int | None, Option(help="Fit the schedule to this many steps.")] = None,
     minutes: Annotated[float | None, Option(help="Fit the schedule to this much time.")] = None,
     seed: Annotated[int | None, Option(min=0, max=2**32, help="By default, 0.")] = None,
@@ -32,7 +45,7 @@ def train(
     overrides: Overrides = None,
     device: Device = None,
 ) -> None:
-    """Train HieraEdgeNet, and print the run's folder."""
+    """Train HieraEdgeNet or what the config names, and print the run's folder."""
     from pollensynth.console import say
     from pollensynth.training.config import load_config
     from pollensynth.training.train import default_config, train
@@ -60,6 +73,10 @@ def val(
     predictions: Annotated[Path | None, Option(help="Also write the detections, as COCO results.")] = None,
     plots: Annotated[Path | None, Option(help="Their folder. By default, one under the run's val/.")] = None,
     store: Annotated[bool, Option("--calibrate", help="Store the best thresholds with the run.")] = False,
+    tile_filter: Filter = None,
+    classifiers: Classifiers = None,
+    taxa: Taxa = None,
+    localiser: Localiser = True,
     as_json: AsJson = False,
     device: Device = None,
 ) -> None:
@@ -68,8 +85,12 @@ def val(
     from pollensynth.evaluation.plots import write_plots
     from pollensynth.evaluation.predictions import write_predictions
     from pollensynth.evaluation.validate import calibrate, validate
+    from pollensynth.inference.progressive import Stages
 
-    result = validate(run, data, um_per_px, grain_px, agnostic, device)
+    if store and classifiers:
+        raise UserError("--calibrate is for RUN's own thresholds. Leave --classifiers out.")
+    stages = Stages(tile_filter, classifiers, taxa or (), localiser)
+    result = validate(run, data, um_per_px, grain_px, agnostic, device, stages)
     print(json.dumps(_as_json(result), indent=2) if as_json else _as_text(result))
     if predictions:
         write_predictions(result, predictions)
@@ -77,7 +98,11 @@ def val(
         say(f"Stored with the run: {calibrate(run, result)}")
     home = run.parent if run.is_file() else run
     name = [result.file.absolute().parent.name, result.file.stem] if data else ["own"]
-    name += [run.name] * run.is_file() + ["agnostic"] * agnostic
+    name += (
+        [run.name] * run.is_file()
+        + ["agnostic"] * agnostic
+        + [each.resolve().name for each in (tile_filter, classifiers) if each]
+    )
     if plots or os.access(home, os.W_OK):
         write_plots(result, plots := plots or home / "val" / "-".join(name))
         say(f"Plots: {plots}")

@@ -26,6 +26,7 @@ class Block:
 
     boxes: np.ndarray
     class_scores: np.ndarray
+    grain_scores: np.ndarray
     planes: np.ndarray  # the one that each grain is surest in
     # For each grain, whether its centre and each of its box's corners lie outside the surround of a
     # bright field, and outside what was never scanned: bool (grains, 2, 5).
@@ -42,7 +43,7 @@ class Block:
     def load(path: Path) -> "Block | None":
         try:
             return Block(**load_file(path))
-        except (FileNotFoundError, SafetensorError):
+        except (FileNotFoundError, SafetensorError, TypeError):
             return None
 
 

@@ -15,13 +15,12 @@ from pollensynth.counting.tally import (
     FrameCount,
     SampleCount,
     add_up,
-    debris_classes,
     marker_class,
     name_grains,
 )
 from pollensynth.dataset.staging import staged
 from pollensynth.errors import Skipped, UnreadableImage, UserError
-from pollensynth.inference.detector import open_detector
+from pollensynth.inference.progressive import Stages, open_pipeline
 from pollensynth.models.run import BEST_WEIGHTS
 from pollensynth.storage import cache_dir, file_digest, text_digest
 
@@ -34,6 +33,7 @@ def count(
     grain_px: float | None = None,
     *,
     sampling: Sampling | None = None,
+    stages: Stages | None = None,
     stack: str = PLANE_PATTERN,
     confidence: float | None = None,
     skip_blank: bool = True,
@@ -51,18 +51,21 @@ def count(
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(each) for each in inputs]
     _refuse_nesting(paths, out)
     samples = find_samples(paths, stack)
-    detector = open_detector(run, device, compiled)
-    card = detector.card
+    stages = stages or Stages()
+    finder = open_pipeline(run, stages, device, compiled)
+    card = finder.card
     if confidence is not None:
         card.thresholds.grain = confidence
     marker = marker_class(card, sampling)
-    scales = Scales(detector, samples, um_per_px, grain_px)
+    scales = Scales(finder, samples, um_per_px, grain_px)
     if sampling.needs_scale:
         _refuse_unscaled(samples, scales)
     jobs = cache_dir() / "counting" / text_digest(out.resolve())
     weights = file_digest(run if run.is_file() else run / BEST_WEIGHTS)
-    settings = text_digest(version("pollensynth"), weights, card.thresholds.grain, skip_blank)
-    scanner = Scanner(detector, jobs / settings, skip_blank)
+    settings = text_digest(
+        version("pollensynth"), weights, card.thresholds.grain, skip_blank, stages.digest()
+    )
+    scanner = Scanner(finder, jobs / settings, skip_blank)
     with staged(out, unchanged_results, "a folder of counts that pollensynth wrote") as root:
         outputs = Outputs(root, samples, card, pictures, coco)
         results = [_count_sample(sample, scales, scanner, outputs) for sample in samples]
@@ -70,7 +73,7 @@ def count(
             raise UserError("\n".join(dict.fromkeys(str(result.fault) for result in results)))
         for result in results:
             if result.frames:
-                add_up(result, {*debris_classes(card), marker}, marker, sampling)
+                add_up(result, {*card.not_pollen, marker}, marker, sampling)
         outputs.finish(results, sampling, run.resolve())
     shutil.rmtree(jobs, ignore_errors=True)
     return results
@@ -109,7 +112,7 @@ def _count_sample(sample: Sample, scales: Scales, scanner: Scanner, outputs: Out
     for frame in frames:
         try:
             scan = scanner.scan(frame, scaled[frame].factor)
-            counted = FrameCount(frame, scaled[frame], name_grains(scan, scanner.detector.card), scan.area_px)
+            counted = FrameCount(frame, scaled[frame], name_grains(scan, scanner.finder), scan.area_px)
             outputs.add(sample.name, counted, scan.overview)
             result.frames.append(counted)
         except UnreadableImage as error:

@@ -19,7 +19,7 @@ from pollensynth.images import read_rgb, resize, scaled_size, size_of
 from pollensynth.tiling import Window
 
 STRIP_PX = 256  # OpenSlide copies what it reads three times over, so it is asked for little at once
-LEVEL_SLACK = 1.02  # pyramids round their sizes, and a level this much too coarse loses nothing
+LEVEL_SLACK = 1.2  # training enlarges images by this much, so a level as much too coarse will do
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class SlideReader:
         return self.slide.level_downsamples[self.slide.get_best_level_for_downsample(shrink * LEVEL_SLACK)]
 
     def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
-        x0, y0, x1, y1 = window
+        x0, y0, x1, _y1 = window
         step = self.step((x1 - x0) / size[0])
         # A corner between two of the level's pixels is interpolated, which takes three times as long.
         left, top = (round(each / step) for each in (self.corner[0] + x0, self.corner[1] + y0))

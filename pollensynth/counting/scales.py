@@ -11,7 +11,7 @@ import numpy as np
 from pollensynth.counting.frames import Frame, grid, open_frame, window_size
 from pollensynth.counting.samples import Sample
 from pollensynth.errors import UnreadableImage, UserError
-from pollensynth.inference.detector import Detector
+from pollensynth.inference.finder import Finder
 from pollensynth.inference.scale import PHOTOS, UnknownScale, estimate_factor, spread_sample
 from pollensynth.parallel import read_ahead
 
@@ -30,10 +30,10 @@ class FrameScale:
 
 class Scales:
     def __init__(
-        self, detector: Detector, samples: list[Sample], um_per_px: float | None, grain_px: float | None
+        self, finder: Finder, samples: list[Sample], um_per_px: float | None, grain_px: float | None
     ) -> None:
         """`um_per_px` and `grain_px` are the user's, and outrank what the files state."""
-        self.detector, self.um_per_px, self.grain_px = detector, um_per_px, grain_px
+        self.finder, self.um_per_px, self.grain_px = finder, um_per_px, grain_px
         self.peers: dict[Frame, list[Frame]] = {}
         groups: dict[Hashable, list[Frame]] = defaultdict(list)
         for sample in samples:
@@ -53,16 +53,15 @@ class Scales:
         if not FACTORS[0] <= scale.factor <= FACTORS[1]:
             raise UserError(
                 f"{frame.path}: going by {scale.source}, grains would be "
-                f"{self.detector.card.grain_px / scale.factor:,.1f} px wide. Check --um-per-px or --grain-px."
+                f"{self.finder.card.grain_px / scale.factor:,.1f} px wide. Check --um-per-px or --grain-px."
             )
         return scale
 
     def _choose(self, frame: Frame) -> tuple[float, float | None, str]:
-        card, um_per_px = self.detector.card, self.stated(frame)
-        if self.grain_px:
-            return card.grain_px / self.grain_px, um_per_px, "the given grain size"
-        if um_per_px and card.um_per_px:
-            return um_per_px / card.um_per_px, um_per_px, "--um-per-px" if self.um_per_px else "the metadata"
+        card, um_per_px = self.finder.card, self.stated(frame)
+        if factor := card.factor_for(um_per_px, self.grain_px):
+            stated = "--um-per-px" if self.um_per_px else "the metadata"
+            return factor, um_per_px, "the given grain size" if self.grain_px else stated
         peers = self.peers[frame]
         if peers[0] not in self.estimates:
             self.estimates[peers[0]] = self._estimate(peers)
@@ -84,7 +83,7 @@ class Scales:
         if not photos:
             raise UnreadableImage(frames[0].path, "its pixels cannot be decoded")
         try:
-            return estimate_factor(self.detector, photos, where)
+            return estimate_factor(self.finder, photos, where)
         except UnknownScale as error:
             return error
 

@@ -22,7 +22,7 @@ from pollensynth.counting.frames import (
 )
 from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.inference.detections import Detections
-from pollensynth.inference.detector import Detector
+from pollensynth.inference.finder import Finder
 from pollensynth.storage import text_digest
 from pollensynth.tiling import Window
 
@@ -47,7 +47,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Scanner:
-    detector: Detector
+    finder: Finder
     progress: Path  # the folder that finished blocks are kept in
     skip_blank: bool = True
 
@@ -73,12 +73,12 @@ class Scanner:
         return _assemble(frame.size, cores, [blocks[core] for core in cores])
 
     def _blocks(self, frame: Frame, reader: Reader, cores: list[Window], factor: float) -> Iterator[Block]:
-        card = self.detector.card
+        card = self.finder.card
         # A grain whose centre is in the core, or within the slack of it, is whole in the window.
         margin = (card.largest_grain_px * (0.5 + SEAM_SLACK)) / factor * np.repeat([-1, 1], 2)
         windows = [window_around(core + margin, frame.size) for core in cores]
         jobs = [(window, plane) for window in windows for plane in range(len(frame.planes))]
-        results = self.detector.read_and_detect(
+        results = self.finder.read_and_detect(
             lambda job: reader.read(job[0], window_size(job[0], factor), job[1]), jobs, self.skip_blank
         )
         for core, window in zip(cores, windows, strict=True):
@@ -123,6 +123,7 @@ def _block(
     return Block(
         boxes[own],
         found.class_scores[own].astype(np.float32),
+        found.grain_scores[own].astype(np.float32),
         planes[own],
         sample_masks(masks, found.boxes[own], size_of(pixels)),
         np.array([core_of(mask).mean() for mask in masks]),
@@ -131,11 +132,11 @@ def _block(
 
 
 def _assemble(size: tuple[int, int], cores: list[Window], blocks: list[Block]) -> Scan:
-    boxes, class_scores, planes, seen = (
+    boxes, class_scores, grain_scores, planes, seen = (
         np.concatenate([getattr(block, name) for block in blocks])
-        for name in ("boxes", "class_scores", "planes", "seen")
+        for name in ("boxes", "class_scores", "grain_scores", "planes", "seen")
     )
-    found = Detections(boxes, class_scores)
+    found = Detections(boxes, class_scores, grain_scores)
     kept = _once_across_seams(
         found, np.repeat(np.arange(len(blocks)), [len(block.boxes) for block in blocks])
     )

@@ -12,14 +12,12 @@ from pollensynth.counting.quantities import Sampling, wilson_interval
 from pollensynth.counting.scales import FrameScale
 from pollensynth.counting.scan import Scan
 from pollensynth.errors import Skipped, UserError
-from pollensynth.inference.detections import Detections
+from pollensynth.inference.finder import Finder
 from pollensynth.models.run import RunCard
 from pollensynth.settings import suggest
 from pollensynth.taxonomy import label_key
 
 UNKNOWN = "unknown"
-CLEAR_LEAD = 0.5  # the second class may have at most this share of the first one's score
-DEBRIS_NAMES = ("debris", "impurity", "bubble")
 DEFAULT_MARKER = "Lycopodium"
 
 
@@ -74,19 +72,13 @@ class SampleCount:
         return ", ".join(dict.fromkeys(each.scale.source for each in self.frames))
 
 
-def is_claimed(found: Detections, card: RunCard) -> np.ndarray:
-    """Whether one class claims each grain clearly."""
-    ranked = np.sort(np.pad(found.class_scores, ((0, 0), (1, 0))), axis=1)
-    return (ranked[:, -1] >= card.thresholds.named) & (ranked[:, -2] <= CLEAR_LEAD * ranked[:, -1])
-
-
-def name_grains(scan: Scan, card: RunCard) -> list[Grain]:
-    found = scan.found
+def name_grains(scan: Scan, finder: Finder) -> list[Grain]:
+    found, card = scan.found, finder.card
     columns = (
         found.boxes,
         scan.planes,
         found.classes,
-        is_claimed(found, card),
+        finder.is_claimed(found) | np.isin(card.class_names, card.not_pollen)[found.classes],
         found.scores,
         box_sizes(found.boxes),
         scan.inside,
@@ -98,11 +90,6 @@ def name_grains(scan: Scan, card: RunCard) -> list[Grain]:
             *(c.tolist() for c in columns), strict=True
         )
     ]
-
-
-def debris_classes(card: RunCard) -> set[str]:
-    keys = {label_key(name) for name in (*DEBRIS_NAMES, *card.debris_classes)}
-    return {name for name in card.class_names if label_key(name) in keys}
 
 
 def marker_class(card: RunCard, sampling: Sampling) -> str | None:

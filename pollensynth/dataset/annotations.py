@@ -1,5 +1,6 @@
 """Writing a built set's COCO files."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def write_annotations(
                 "source": picture.source,
                 "origin": picture.origin,
             }
+            | _debris(picture)
             for image_id, picture in enumerate(pictures, 1)
         ],
         "annotations": [{"id": index, **entry} for index, entry in enumerate(annotations, 1)],
@@ -69,11 +71,20 @@ def as_annotations(root: Path, split: str, pictures: list[Picture], class_names:
             tuple(instance.region for instance in picture.instances),
             split,
             picture.synthetic,
+            picture.debris,
         )
         for picture in pictures
         if picture.split == split
     ]
     return Annotations(images, class_names)
+
+
+def _debris(picture: Picture) -> dict[str, Any]:
+    pieces = defaultdict(list)
+    for piece in picture.debris:
+        x0, y0, x1, y1 = piece.box_xyxy
+        pieces[piece.label].append([x0, y0, x1 - x0, y1 - y0])
+    return {"debris": pieces} if pieces else {}
 
 
 def _annotation(

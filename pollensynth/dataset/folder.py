@@ -57,6 +57,11 @@ class Dataset:
         return self.manifest["scale"]["id"]
 
     @property
+    def debris_classes(self) -> list[str]:
+        """Those that came from a source of debris."""
+        return [source["label"] for source in self.manifest["recipe"]["sources"] if source["label"]]
+
+    @property
     def train_digest(self) -> str:
         """Changes when a rebuild changes what train holds."""
         return file_digest(annotation_file(self.root, "train"))

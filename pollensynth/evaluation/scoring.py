@@ -10,9 +10,10 @@ from pollensynth.evaluation import curves
 from pollensynth.evaluation.metrics import ClassScore, Guesses, Matches, Truth, class_scores, match
 from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.inference.detections import Detections
-from pollensynth.inference.detector import Detector
 from pollensynth.inference.engines import MIN_SCORE
+from pollensynth.inference.finder import Finder
 from pollensynth.models.run import RunCard, Thresholds
+from pollensynth.taxonomy import POLLEN, coarse_class
 
 # The most training images that a class of each group is seen in, as LVIS sets them.
 FREQUENCIES = {"rare": 10, "common": 100, "frequent": np.inf}
@@ -50,16 +51,16 @@ class Scores:
 
 
 def judge(
-    detector: Detector,
+    finder: Finder,
     images: Sequence[AnnotatedImage],
     index_of: dict[str, int],
     factor: float,
     agnostic: bool = False,
 ) -> list[Judged]:
     judged = []
-    for image, found in zip(
-        images, detector.detect_files([each.path for each in images], factor), strict=True
-    ):
+    scored = {kind: _scored_classes(finder.card, images, kind) for kind in (False, True)}
+    for image, found in zip(images, finder.detect_files([each.path for each in images], factor), strict=True):
+        found = found[scored[image.synthetic][found.classes]]
         found = Detections(found.boxes, found.grain_scores[:, None]) if agnostic else found
         # A grain is offered to every class that gives it a score, as average precision ranks within a class.
         rows, classes = np.nonzero(found.class_scores >= MIN_SCORE)
@@ -67,6 +68,15 @@ def judge(
         truth = _truth(image, index_of)
         judged.append(Judged(image, guesses, match(truth, guesses), curves.pair(truth, found)))
     return judged
+
+
+def _scored_classes(card: RunCard, images: Sequence[AnnotatedImage], synthetic: bool) -> np.ndarray:
+    """Where nobody boxed the debris, to find some is no mistake."""
+    labels = {
+        region.label for image in images if image.synthetic == synthetic for region in image.regions or ()
+    }
+    boxed = {POLLEN} | {coarse_class(label, card.debris_classes) for label in labels}
+    return np.array([coarse_class(name, card.debris_classes) in boxed for name in card.class_names])
 
 
 def _truth(image: AnnotatedImage, index_of: dict[str, int]) -> Truth:

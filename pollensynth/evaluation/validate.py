@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pollensynth.console import say
+from pollensynth.dataset.coarse import coarsely
 from pollensynth.dataset.folder import Dataset, annotation_file, is_dataset, open_dataset
 from pollensynth.errors import UserError
 from pollensynth.evaluation.metrics import Guesses
 from pollensynth.evaluation.scoring import Judged, Scores, best_thresholds, judge, of_kind, sum_up
-from pollensynth.formats.annotations import AnnotatedImage, Annotations
+from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.formats.coco import read_coco
-from pollensynth.inference.detector import Detector, open_detector
+from pollensynth.inference.finder import Finder
+from pollensynth.inference.progressive import Stages, open_pipeline
 from pollensynth.inference.scale import estimate_for_files
-from pollensynth.models.run import BEST_WEIGHTS, RunCard, Thresholds, load_run, save_card
-from pollensynth.taxonomy import genus_of, label_key
-
-AGNOSTIC_CLASS = "pollen"
+from pollensynth.models.run import BEST_WEIGHTS, RunCard, Thresholds, load_run, read_card, save_card
+from pollensynth.taxonomy import COARSE_CLASSES, POLLEN, genus_of, label_key
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,21 @@ def validate(
     grain_px: float | None = None,
     agnostic: bool = False,
     device: str | None = None,
+    stages: Stages | None = None,
 ) -> Validation:
     """Score `run` on `data`: a built set's val split, or a COCO file. By default, the set it was trained on.
 
     `um_per_px` or `grain_px`, the typical grain's width, give the photos' scale. Otherwise it is estimated.
     """
-    detector = open_detector(run, device)
-    file, dataset = _locate(Path(data) if data else detector.card.data.path)
-    if not data and dataset and dataset.train_digest != detector.card.data.digest:
+    finder = open_pipeline(run, stages, device)
+    file, dataset = _locate(Path(data) if data else finder.card.data.path)
+    if not data and dataset and dataset.train_digest != finder.card.data.digest:
         raise UserError(
             f"{dataset.root} was rebuilt after this run was trained, so its val may hold grains that the "
             "model has seen. Train again, or name the images to score with --data."
         )
+    if stages and not data:
+        _refuse_other_sets(stages, finder.card)
     annotations = read_coco(file)
     if annotations.skipped:
         first = annotations.skipped[0]
@@ -75,10 +78,12 @@ def validate(
     images = [image for image in annotations.images if image.regions is not None]
     if all(region.crowd for image in images for region in image.regions or ()):
         raise UserError(f"{file} has no boxes to score against. Give other photos with --data.")
-    names, index_of = _match_classes(detector.card, annotations, agnostic, file)
-    factor, scale_from = _scale(detector, images, dataset, um_per_px, grain_px)
-    judged = judge(detector, images, index_of, factor, agnostic)
-    real, synthetic = (sum_up(of_kind(judged, kind), names, detector.card) for kind in (False, True))
+    if finder.card.localiser:
+        images = coarsely(images, finder.card.debris_classes, [POLLEN] if agnostic else COARSE_CLASSES)
+    names, index_of = _match_classes(finder.card, images, agnostic, file)
+    factor, scale_from = _scale(finder, images, dataset, um_per_px, grain_px)
+    judged = judge(finder, images, index_of, factor, agnostic)
+    real, synthetic = (sum_up(of_kind(judged, kind), names, finder.card) for kind in (False, True))
     return Validation(real, synthetic, factor, scale_from, names, judged, file, index_of)
 
 
@@ -89,10 +94,19 @@ def calibrate(run: str | Path, validation: Validation) -> Thresholds:
     loaded, thresholds = load_run(run), best_thresholds(validation.real, validation.synthetic)
     if thresholds.measured_on == "nothing":
         raise UserError(f"{validation.file}: the model finds none of its grains, so no threshold is best.")
-    if validation.class_names == [AGNOSTIC_CLASS] != loaded.card.class_names:
+    if validation.class_names == [POLLEN] != loaded.card.class_names:
         thresholds.named = loaded.card.thresholds.named
     save_card(loaded.folder, loaded.card.model_copy(update={"thresholds": thresholds}))
     return thresholds
+
+
+def _refuse_other_sets(stages: Stages, card: RunCard) -> None:
+    for run in filter(None, (stages.filter, stages.classifiers)):
+        if read_card(run).data.digest != card.data.digest:
+            raise UserError(
+                f"{run} was trained on another set, so it may have seen the grains in the val of "
+                f"{card.data.path}. Name the images to score with --data."
+            )
 
 
 def _locate(data: Path) -> tuple[Path, Dataset | None]:
@@ -108,12 +122,12 @@ def _locate(data: Path) -> tuple[Path, Dataset | None]:
 
 
 def _match_classes(
-    card: RunCard, annotations: Annotations, agnostic: bool, file: Path
+    card: RunCard, images: list[AnnotatedImage], agnostic: bool, file: Path
 ) -> tuple[list[str], dict[str, int]]:
     """The model's classes and then any that only the file has, and the index of each of its labels."""
-    labels = sorted({region.label for image in annotations.images for region in image.regions or ()})
+    labels = sorted({region.label for image in images for region in image.regions or ()})
     if agnostic:
-        return [AGNOSTIC_CLASS], dict.fromkeys(labels, 0)
+        return [POLLEN], dict.fromkeys(labels, 0)
     names = {label_key(name): name for name in card.class_names}
     keys = {}
     for label in labels:
@@ -133,20 +147,17 @@ def _match_classes(
 
 
 def _scale(
-    detector: Detector,
+    finder: Finder,
     images: list[AnnotatedImage],
     dataset: Dataset | None,
     um_per_px: float | None,
     grain_px: float | None,
 ) -> tuple[float, str]:
-    card = detector.card
-    if grain_px:
-        return card.grain_px / grain_px, "the given grain size"
-    if um_per_px and not card.um_per_px:
+    card = finder.card
+    if um_per_px and not (grain_px or card.um_per_px):
         say("The model's training data had no µm scale, so --um-per-px cannot be used.")
-    um_per_px = um_per_px or (dataset.um_per_px if dataset else None)
-    if um_per_px and card.um_per_px:
-        return um_per_px / card.um_per_px, "µm per pixel"
+    if factor := card.factor_for(um_per_px or (dataset.um_per_px if dataset else None), grain_px):
+        return factor, "the given grain size" if grain_px else "µm per pixel"
     if dataset and dataset.scale_id == card.data.scale_id:
         return card.data.factor, "the training set"
-    return estimate_for_files(detector, [image.path for image in images]), "an estimate from the images"
+    return estimate_for_files(finder, [image.path for image in images]), "an estimate from the images"

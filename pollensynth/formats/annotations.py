@@ -19,6 +19,7 @@ class Region:
     box_xyxy: Box
     segmentation: Segmentation | None = None
     crowd: bool = False
+    group: str | None = field(default=None, compare=False)  # in a built set: the unit of its split
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class AnnotatedImage:
     regions: tuple[Region, ...] | None  # None if nobody annotated it; empty if it holds nothing
     split: str | None = None  # train, val or test, where the set has a split of its own
     synthetic: bool = False
+    debris: tuple[Region, ...] = ()  # in a scene: the pasted pieces that have no class
 
 
 @dataclass

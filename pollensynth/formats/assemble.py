@@ -27,6 +27,7 @@ class Record:
     size: tuple[int, int] | None = None  # as stated
     split: str | None = None
     synthetic: bool = False
+    debris: tuple[Region, ...] = ()
 
 
 @dataclass
@@ -78,7 +79,9 @@ def assemble(
             except ValueError as error:
                 annotations.skipped.append(Skipped(str(path), str(error)))
                 continue
-            annotations.images.append(AnnotatedImage(path, size, regions, record.split, record.synthetic))
+            annotations.images.append(
+                AnnotatedImage(path, size, regions, record.split, record.synthetic, record.debris)
+            )
     used = (region.label for image in annotations.images for region in image.regions or ())
     annotations.class_names = annotations.class_names or sorted(set(used))
     return annotations

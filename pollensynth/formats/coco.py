@@ -74,9 +74,15 @@ def _records(document: dict[str, Any], file: Path, finder: ImageFinder, trail: T
             pixel_size(entry.get("width"), entry.get("height")),
             split_named([file.stem]),
             entry.get("synthetic") is True,
+            _debris(entry),
         )
         for key, entry in images.items()
     ]
+
+
+def _debris(image: dict[str, Any]) -> tuple[Region, ...]:
+    pieces = image.get("debris", {}) if image.get("synthetic") is True else {}
+    return tuple(Region(kind, (x, y, x + w, y + h)) for kind in pieces for x, y, w, h in pieces[kind])
 
 
 def _id(value: object) -> str:
@@ -100,7 +106,7 @@ def _region(entry: dict[str, Any], label: str) -> Region:
         box = x, y, x + width, y + height
     else:
         raise ValueError(f"the bbox {entry['bbox']} is not [x, y, width, height]")
-    return Region(label, box, segmentation, bool(number(entry.get("iscrowd") or 0)))
+    return Region(label, box, segmentation, bool(number(entry.get("iscrowd") or 0)), entry.get("group"))
 
 
 def _segmentation(value: Any) -> Segmentation | None:

@@ -19,18 +19,30 @@ def busy_windows(pixels: np.ndarray, windows: list[Window], overlap: float, grai
 
     A grain whose centre is in a tile's core is whole in that tile, so the tiles around it can be left out.
     """
-    size = np.array(size_of(pixels))
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     small = resize(grey, scaled_size(size_of(pixels), 1 / max(1, round(grain_px / TEST_GRAIN_PX))))
     smooth = cv2.blur(small, (5, 5))
     detail = np.minimum(cv2.absdiff(small, smooth) / (smooth + np.float32(DARK_FLOOR)), DETAIL_CAP)
     mask = (cv2.blur(detail, (PATCH_PX, PATCH_PX)) > MIN_DETAIL).view(np.uint8)
-    sharp = cv2.integral(_to_points(mask, overlap * small.shape[1] / size[0]))
+    points = _to_points(mask, overlap * small.shape[1] / pixels.shape[1])
+    return windows_on(points, size_of(pixels), windows, overlap)
+
+
+def windows_on(
+    mask: np.ndarray, size: tuple[int, int], windows: list[Window], overlap: float
+) -> list[Window]:
+    """The tiles whose core touches `mask`, which covers an image of `size` at any resolution."""
     tiles = np.array(windows)
     cores = np.where(tiles == (0, 0, *size), tiles, tiles + np.repeat([overlap / 2, -overlap / 2], 2))
-    x0, y0, x1, y1 = np.round(cores * np.tile(size_of(small) / size, 2)).astype(int).T
-    busy = sharp[y1, x1] - sharp[y0, x1] - sharp[y1, x0] + sharp[y0, x0] > 0
+    cells = cores * np.tile(np.divide(size_of(mask), size), 2)
+    busy = box_sums(mask, np.hstack([np.floor(cells[:, :2]), np.ceil(cells[:, 2:])])) > 0
     return [window for window, wanted in zip(windows, busy, strict=True) if wanted]
+
+
+def box_sums(values: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    x0, y0, x1, y1 = np.clip(boxes, 0, size_of(values) * 2).astype(int).T
+    sums = cv2.integral(values)
+    return sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]
 
 
 def _to_points(mask: np.ndarray, largest: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a detector finds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ class Detections:
 
     boxes: np.ndarray  # (n, 4) as x0, y0, x1, y1
     class_scores: np.ndarray  # (n, classes)
+    located: np.ndarray | None = None  # the grain scores, where they do not follow from the classes'
 
     @property
     def scores(self) -> np.ndarray:
@@ -20,6 +21,8 @@ class Detections:
     @property
     def grain_scores(self) -> np.ndarray:
         """Between the best class's score and the sum: a grain that two classes share still counts as sure."""
+        if self.located is not None:
+            return self.located
         return np.linalg.norm(self.class_scores, ord=3, axis=1).clip(max=1)
 
     @property
@@ -27,7 +30,12 @@ class Detections:
         return self.class_scores.argmax(axis=1)
 
     def __getitem__(self, rows: np.ndarray) -> "Detections":
-        return Detections(self.boxes[rows], self.class_scores[rows])
+        return Detections(
+            self.boxes[rows], self.class_scores[rows], None if self.located is None else self.located[rows]
+        )
+
+    def resized(self, size: tuple[int, int], new_size: tuple[int, int]) -> "Detections":
+        return replace(self, boxes=self.boxes * np.tile(np.divide(new_size, size), 2))
 
 
 def no_detections(classes: int) -> Detections:
@@ -35,6 +43,9 @@ def no_detections(classes: int) -> Detections:
 
 
 def join(parts: Sequence[Detections]) -> Detections:
+    located = [part.located for part in parts if part.located is not None]
     return Detections(
-        np.vstack([part.boxes for part in parts]), np.vstack([part.class_scores for part in parts])
+        np.vstack([part.boxes for part in parts]),
+        np.vstack([part.class_scores for part in parts]),
+        np.concatenate(located) if located else None,
     )

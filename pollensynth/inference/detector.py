@@ -1,63 +1,42 @@
 """Detection on images of any size, through tiles of the size that the network was trained at."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import cv2
 import numpy as np
 from torchvision.ops import batched_nms
 
-from pollensynth.console import track
-from pollensynth.images import image_size, read_rgb, scaled_size, size_of
-from pollensynth.inference.blank import busy_windows
+from pollensynth.boxes import box_areas
+from pollensynth.errors import UserError
+from pollensynth.images import size_of
+from pollensynth.inference.blank import box_sums
 from pollensynth.inference.detections import Detections, no_detections
 from pollensynth.inference.engines import Engine, TorchEngine
+from pollensynth.inference.finder import Finder
 from pollensynth.inference.merge import EDGE_PX, SAME_GRAIN_IOU, merge_tiles
 from pollensynth.inference.onnx import OnnxEngine
-from pollensynth.models.device import choose_device, divided_cores
+from pollensynth.models.device import choose_device
 from pollensynth.models.run import RunCard, load_run
-from pollensynth.parallel import Job, read_ahead, reader_threads
-from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
+from pollensynth.tiling import BLACK_LEVEL, Window
+
+CLEAR_LEAD = 0.5  # the second class may have at most this share of the first one's score
 
 
-class Detector:
+class Detector(Finder):
     def __init__(self, card: RunCard, engine: Engine) -> None:
-        self.card, self.engine = card, engine
+        self.card, self.engine, self.device = card, engine, engine.device
         self.tile, self.batch = card.input_size, engine.batch
         self.overlap = min(card.largest_grain_px + 2 * EDGE_PX, self.tile / 2)
 
-    def detect_files(self, paths: Sequence[Path], factor: float) -> Iterator[Detections]:
-        """The grains in each image's own pixels. `factor` brings the images to the network's scale."""
-        sizes = [image_size(path) for path in paths]
-        scaled = [scaled_size(size, factor) for size in sizes]
-        pixels = read_ahead(lambda job: read_rgb(*job), zip(paths, scaled, strict=True))
-        found = track(self.detect(pixels), "Detecting", len(paths))
-        for own, size, small in zip(found, sizes, scaled, strict=True):
-            yield Detections(own.boxes * np.tile(np.divide(size, small), 2), own.class_scores)
-
-    def read_and_detect(
-        self, read: Callable[[Job], np.ndarray], jobs: Sequence[Job], skip_blank: bool
-    ) -> Iterator[tuple[np.ndarray, Detections]]:
-        """Each job's image and its grains, for images that are large enough to fill batches alone."""
-
-        def look(pixels: np.ndarray) -> tuple[np.ndarray, Detections]:
-            return pixels, next(self.detect([pixels], skip_blank))
-
-        if self.engine.device.type != "cpu" or len(jobs) == 1:
-            yield from map(look, read_ahead(read, jobs))
-            return
-        # Threads that share one layer all wait for whichever a reader has displaced. Whole images do not.
-        with divided_cores(min(reader_threads(), len(jobs))):
-            yield from read_ahead(lambda job: look(read(job)), jobs)
+    def is_claimed(self, found: Detections) -> np.ndarray:
+        ranked = np.sort(np.pad(found.class_scores, ((0, 0), (1, 0))), axis=1)
+        clear = (ranked[:, -1] >= self.card.thresholds.named) & (ranked[:, -2] <= CLEAR_LEAD * ranked[:, -1])
+        return clear | self.card.localiser
 
     def detect(self, images: Iterable[np.ndarray], skip_blank: bool = False) -> Iterator[Detections]:
-        """The grains in each image. Images must be at the network's scale already."""
         waiting: list[tuple[np.ndarray, list[Window]]] = []
         for pixels in images:
-            windows = tile_windows(size_of(pixels), self.tile, self.overlap)
-            if skip_blank:
-                windows = busy_windows(pixels, windows, self.overlap, self.card.grain_px)
-            waiting.append((pixels, [w for w in windows if not is_black(pixels[w[1] : w[3], w[0] : w[2]])]))
+            waiting.append((pixels, self.windows(pixels, self.tile, self.overlap, skip_blank)))
             if sum(max(len(windows), 1) for _, windows in waiting) >= self.batch:
                 yield from self._detect_together(waiting)
                 waiting = []
@@ -94,6 +73,8 @@ def open_detector(run: str | Path, device: str | None = None, compiled: bool = F
         exported = OnnxEngine(Path(run), chosen)
         return Detector(exported.card, exported)
     loaded = load_run(run)
+    if loaded.card.architecture == "tile-filter":
+        raise UserError(f"{run} is a tile filter. Give a detector as RUN, and this with --filter.")
     return Detector(
         loaded.card, TorchEngine(loaded.network, loaded.card.input_size, chosen, "auto", compiled)
     )
@@ -101,8 +82,5 @@ def open_detector(run: str | Path, device: str | None = None, compiled: bool = F
 
 def _in_the_light(found: Detections, tile: np.ndarray) -> Detections:
     """Without the boxes that are nine tenths black."""
-    x0, y0, x1, y1 = np.clip(found.boxes, 0, size_of(tile) * 2).astype(int).T
-    lit = cv2.integral((tile > BLACK_LEVEL).view(np.uint8))
-    return found[
-        (lit[y1, x1] - lit[y0, x1] - lit[y1, x0] + lit[y0, x0]).mean(axis=1) > 0.1 * (x1 - x0) * (y1 - y0)
-    ]
+    boxes = np.clip(found.boxes, 0, size_of(tile) * 2).astype(int)
+    return found[box_sums((tile > BLACK_LEVEL).view(np.uint8), boxes).mean(axis=1) > 0.1 * box_areas(boxes)]

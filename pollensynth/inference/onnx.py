@@ -12,7 +12,7 @@ from pollensynth.errors import UserError
 from pollensynth.extras import import_extra
 from pollensynth.inference.engines import MIN_SCORE, Candidates, batch_size
 from pollensynth.models.network import Network
-from pollensynth.models.run import damaged, load_run, parse_card
+from pollensynth.models.run import RunCard, damaged, load_run, parse_card
 from pollensynth.storage import write_atomically
 
 CARD_KEY = "pollensynth"
@@ -76,7 +76,7 @@ class OnnxEngine:
             raise damaged(path, error) from None
         if not (card := self.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)):
             raise UserError(f"{path} has no class names or scale. Write it with `pollensynth model export`.")
-        self.card = parse_card(card, path)
+        self.card = parse_card(card, path, RunCard)
         self.device = device if len(providers) > 1 else torch.device("cpu")
         self.batch = batch_size(self.device.type, self.card.input_size)
 

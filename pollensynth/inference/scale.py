@@ -12,7 +12,9 @@ from pollensynth.errors import UserError
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
 from pollensynth.inference.detections import Detections, join
 from pollensynth.inference.detector import Detector
+from pollensynth.inference.finder import Finder
 from pollensynth.inference.merge import EDGE_PX
+from pollensynth.inference.progressive import locating_part
 from pollensynth.parallel import read_ahead
 from pollensynth.tiling import tile_windows
 
@@ -54,16 +56,17 @@ def spread_sample(items: Sequence[T], count: int = PHOTOS) -> list[T]:
     return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).astype(int))]
 
 
-def estimate_for_files(detector: Detector, paths: Sequence[Path]) -> float:
-    return estimate_factor(detector, list(read_ahead(read_rgb, spread_sample(paths))), paths[0].parent)
+def estimate_for_files(finder: Finder, paths: Sequence[Path]) -> float:
+    return estimate_factor(finder, list(read_ahead(read_rgb, spread_sample(paths))), paths[0].parent)
 
 
-def estimate_factor(detector: Detector, images: list[np.ndarray], where: Path) -> float:
+def estimate_factor(finder: Finder, images: list[np.ndarray], where: Path) -> float:
     """The network's pixels per photo pixel, for photos that share one magnification.
 
     The network is tried at a ladder of scales. From the one where it is surest and steadiest, the
     factor is corrected until the grains found have the sizes that their classes had in training.
     """
+    detector, zoom = locating_part(finder)
     photos = [_Photo(pixels) for pixels in images]
     ratings: dict[float, float] = {}
     for factor in _ladder(detector, photos):
@@ -83,7 +86,7 @@ def estimate_factor(detector: Detector, images: list[np.ndarray], where: Path) -
             )
         sure = found[found.scores >= 0.6 * found.scores.max()]
         factor = float(np.median(np.take(detector.card.class_sizes_px, sure.classes) / box_sizes(sure.boxes)))
-    return factor
+    return factor * zoom
 
 
 def _ladder(detector: Detector, photos: list[_Photo]) -> Iterator[float]:
@@ -139,9 +142,11 @@ def _look(
         pixels, corner = photos[index].view(window, factor)
         tiles.append(pixels[: detector.tile, : detector.tile])
         corners.append(np.tile(corner, 2))
+    # Debris comes in any size.
+    is_pollen = ~np.isin(detector.card.class_names, detector.card.not_pollen)
     for found, tile, corner in zip(detector.detect_tiles(tiles), tiles, corners, strict=True):
         whole = np.hstack([found.boxes[:, :2], size_of(tile) - found.boxes[:, 2:]]).min(axis=1) > EDGE_PX
-        yield Detections(found.boxes / factor + corner, found.class_scores)[whole]
+        yield Detections(found.boxes / factor + corner, found.class_scores)[whole & is_pollen[found.classes]]
 
 
 def _busiest_windows(photo: _Photo, factor: float, tile: int) -> np.ndarray:

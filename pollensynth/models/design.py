@@ -15,6 +15,7 @@ Architecture = Literal[
     "rtdetr-r50",
     "retinanet",
     "tile-filter",
+    "one-vs-rest",
 ]
 Edges = Literal["sobel", "zeroed", "none"]
 
@@ -23,6 +24,7 @@ class Design(BaseModel):
     architecture: Architecture = "hieraedgenet-n"
     edges: Edges = "sobel"  # `zeroed` keeps HEM and SEF but feeds them nothing; `none` leaves them out
     omni_kernel: bool = True
+    localiser: bool = False  # it tells pollen from impurities and bubbles, and names no taxa
 
     @model_validator(mode="after")
     def _check_switches(self) -> Self:

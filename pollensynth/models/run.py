@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
@@ -15,6 +15,7 @@ from pollensynth.models.architectures import make_network
 from pollensynth.models.design import Design
 from pollensynth.models.network import Network, load_weights
 from pollensynth.storage import write_atomically
+from pollensynth.taxonomy import POLLEN, coarse_class
 
 FORMAT_VERSION = 1
 CARD, BEST_WEIGHTS, LAST_WEIGHTS = "run.json", "model.safetensors", "last.safetensors"
@@ -49,12 +50,25 @@ class RunCard(Design):
     largest_grain_px: float
     thresholds: Thresholds = Thresholds()
     data: TrainingData
-    training: dict[str, Any] = {}  # a record of the config, seed and length; nothing reads it
+    training: dict[str, Any] = {}  # a record of the config, seed and length
 
     @property
     def grain_px(self) -> float:
         """The size of the median class."""
         return statistics.median(self.class_sizes_px)
+
+    def factor_for(self, um_per_px: float | None, grain_px: float | None) -> float | None:
+        """The network's pixels for each of an image's, if either of its measures tells."""
+        if grain_px:
+            return self.grain_px / grain_px
+        return um_per_px / self.um_per_px if um_per_px and self.um_per_px else None
+
+    @property
+    def not_pollen(self) -> list[str]:
+        return [name for name in self.class_names if coarse_class(name, self.debris_classes) != POLLEN]
+
+
+Card = TypeVar("Card", bound=RunCard)
 
 
 @dataclass(frozen=True)
@@ -73,9 +87,9 @@ def save_card(folder: Path, card: RunCard) -> None:
     write_atomically(folder / CARD, card.model_dump_json(indent=2).encode(), durable=True)
 
 
-def parse_card(text: str | bytes, where: Path) -> RunCard:
+def parse_card(text: str | bytes, where: Path, kind: type[Card]) -> Card:
     try:
-        card = RunCard.model_validate_json(text)
+        card = kind.model_validate_json(text)
     except ValidationError as error:
         fault = error.errors()[0]
         raise damaged(where, f"{'.'.join(map(str, fault['loc']))} {fault['msg']}".strip()) from None
@@ -90,16 +104,29 @@ def damaged(where: Path, cause: object) -> UserError:
     )
 
 
-def load_run(run: str | Path) -> Run:
+def weights_of(run: str | Path) -> Path:
     """`run` is a run's folder, which gives its best weights, or a weights file in it."""
-    weights = Path(run) if Path(run).suffix == ".safetensors" else Path(run) / BEST_WEIGHTS
-    folder = weights.parent
+    return Path(run) if Path(run).suffix == ".safetensors" else Path(run) / BEST_WEIGHTS
+
+
+def read_card(run: str | Path) -> RunCard:
+    folder = weights_of(run).parent
     if not (folder / CARD).is_file():
         raise UserError(
             f"{folder}: not a trained run, as it has no {CARD}. Give the folder that `train` printed, or "
             "finish an interrupted training with --resume."
         )
-    card = parse_card((folder / CARD).read_bytes(), folder)
+    return parse_card((folder / CARD).read_bytes(), folder, RunCard)
+
+
+def load_run(run: str | Path) -> Run:
+    weights, card = weights_of(run), read_card(run)
+    folder = weights.parent
+    if card.architecture == "one-vs-rest":
+        raise UserError(
+            f"{folder} holds classifiers, which name the grains that another network finds. Give that "
+            "network as RUN, and these with --classifiers."
+        )
     network = make_network(len(card.class_names), card, card.class_channels)
     try:
         load_weights(network, load_file(weights))

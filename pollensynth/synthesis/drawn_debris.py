@@ -11,6 +11,7 @@ import numpy as np
 
 from pollensynth.grains.store import UNITY
 from pollensynth.synthesis.sprites import Sprite, make_sprite
+from pollensynth.taxonomy import BUBBLE, IMPURITY
 
 PIECES = 600
 SIDE = 128
@@ -71,8 +72,8 @@ KINDS: dict[Callable[[np.random.Generator], Shape], tuple[float, tuple[float, fl
 
 
 @cache
-def drawn_piece(number: int) -> tuple[Sprite, float]:
-    """One of PIECES, the same in every process, and its largest size in grain sizes."""
+def drawn_piece(number: int) -> tuple[Sprite, float, str]:
+    """One of PIECES, the same in every process, its largest size in grain sizes, and its kind."""
     rng = np.random.default_rng(number)
     draw = list(KINDS)[rng.choice(len(KINDS), p=[share for share, _, _ in KINDS.values()])]
     _, densities, largest = KINDS[draw]
@@ -82,4 +83,4 @@ def drawn_piece(number: int) -> tuple[Sprite, float]:
     absorbs = (np.sort(tint) if rng.random() < 0.75 else tint) * np.exp(rng.uniform(*np.log(densities)))
     light = np.exp(-np.maximum(density[..., None] * absorbs, -0.15)).astype(np.float32)
     effect = cv2.convertScaleAbs(cv2.GaussianBlur(light, (0, 0), rng.uniform(0.6, 2)), alpha=UNITY)
-    return make_sprite(effect, mask, SIDE), largest
+    return make_sprite(effect, mask, SIDE), largest, BUBBLE if draw is _bubble else IMPURITY

@@ -23,3 +23,4 @@ class Picture:
     source: str
     origin: str  # the photo that it shows, or takes its background from
     instances: list[Instance]
+    debris: tuple[Region, ...] = ()  # the pasted pieces that have no class

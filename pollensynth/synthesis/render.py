@@ -15,6 +15,7 @@ from pollensynth.synthesis.picture import Instance
 from pollensynth.synthesis.plan import Paste, ScenePlan
 from pollensynth.synthesis.plates import Plate
 from pollensynth.synthesis.sprites import Pose, load_sprite
+from pollensynth.taxonomy import IMPURITY
 
 SIZE_JITTER = 0.08
 MAX_STRETCH = 0.08
@@ -31,15 +32,15 @@ _NOISE_SPREAD, _NOISE_SLACK = 32, 64
 
 def render_scene(
     plan: ScenePlan, plate: Plate, side: int, clustering: float, seed: int
-) -> tuple[np.ndarray, list[Instance]]:
-    """The scene's pixels and labels. They depend on the arguments alone."""
+) -> tuple[np.ndarray, list[Instance], tuple[Region, ...]]:
+    """The scene's pixels, grains and debris. They depend on the arguments alone."""
     rng = np.random.default_rng([seed, plan.number])
     window = plate.window(side, rng)
     layout = Layout(side, window.clearance, rng)
     stain = rng.lognormal(0, STAIN_SPREAD)
     # Grains of one taxon are alike in size, so within a scene they take one place in their size range.
     places = {paste.cutout.label: rng.random() for paste in plan.pastes}
-    instances = []
+    instances, debris = [], []
     for paste in plan.pastes:
         sprite = load_sprite(paste.cutout.pixels, paste.size_range[1])
         chance = clustering if paste.cutout.label else DEBRIS_CLUSTERING
@@ -54,14 +55,18 @@ def render_scene(
                 _vary(patch, pose.size_px, stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
             )
             _blend(window.pixels, effect, x, y, paste.cutout.facts.dark_field)
-            instances += _label(paste, patch[..., 3], x, y, side)
+            if paste.cutout.label:
+                instances += _label(paste, patch[..., 3], x, y, side)
+            else:
+                debris += _debris_box(IMPURITY, patch[..., 3], x, y, side)
     for number in rng.integers(PIECES, size=plan.drawn_debris).tolist():
-        sprite, largest = drawn_piece(number)
+        sprite, largest, kind = drawn_piece(number)
         pose = _random_pose((SMALLEST_DEBRIS * plan.grain_px, largest * plan.grain_px), rng.random(), rng)
         if (centre := layout.place(sprite.radii_at(pose), DEBRIS_CLUSTERING, insist=False)) is not None:
             patch, x, y = sprite.draw(pose, centre)
             _blend(window.pixels, cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB), x, y, dark_field=False)
-    return _photograph(window.pixels, rng), instances
+            debris += _debris_box(kind, patch[..., 3], x, y, side)
+    return _photograph(window.pixels, rng), instances, tuple(debris)
 
 
 def _random_pose(size_range: tuple[float, float], place: float, rng: np.random.Generator) -> Pose:
@@ -120,6 +125,12 @@ def _label(paste: Paste, coverage: np.ndarray, x: int, y: int, side: int) -> lis
     x1, y1 = min(x + left + width + margin, side), min(y + top + height + margin, side)
     region = Region(paste.cutout.label, (x0, y0, x1, y1), mask_polygons(mask, x, y))
     return [Instance(region, cv2.countNonZero(mask), paste.cutout.origin, paste.group)]
+
+
+def _debris_box(kind: str, coverage: np.ndarray, x: int, y: int, side: int) -> list[Region]:
+    mask, x, y = _inside((coverage > 127).view(np.uint8), x, y, side)
+    left, top, width, height = cv2.boundingRect(mask)
+    return [Region(kind, (x + left, y + top, x + left + width, y + top + height))] if width else []
 
 
 def _photograph(scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:

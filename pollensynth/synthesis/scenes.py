@@ -46,9 +46,9 @@ def draw_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe) -> Iterator
     photo = backdrop.image
     plate = clean_plate(backdrop, scale.factors.get(photo.source, 1), spec.size)
     for plan in plans:
-        pixels, instances = render_scene(plan, plate, spec.size, spec.clustering, recipe.seed)
+        pixels, instances, debris = render_scene(plan, plate, spec.size, spec.clustering, recipe.seed)
         name, size = f"scene-{plan.number:06}.jpg", (spec.size, spec.size)
-        yield Picture(name, plan.split, size, True, photo.source, photo.origin, instances), pixels
+        yield Picture(name, plan.split, size, True, photo.source, photo.origin, instances, debris), pixels
 
 
 def _write_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe, folder: Path) -> list[Picture]:

@@ -1,19 +1,24 @@
 """Scoring the network while it trains, to keep the best weights and to stop in time."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
+from pollensynth.boxes import as_boxes, box_centres
 from pollensynth.evaluation.metrics import ClassScore
 from pollensynth.evaluation.scoring import best_thresholds, judge, of_kind, sum_up
 from pollensynth.formats.annotations import AnnotatedImage
+from pollensynth.images import read_rgb, size_of
 from pollensynth.inference.detector import Detector
 from pollensynth.inference.engines import TorchEngine
+from pollensynth.inference.tile_filter import Filter
 from pollensynth.models.network import Network
 from pollensynth.models.run import RunCard, Thresholds
+from pollensynth.training.config import TrainConfig
 from pollensynth.training.examples import Examples
 
 
@@ -25,12 +30,14 @@ class Check(BaseModel):
 
 
 class Checker:
-    def __init__(self, examples: Examples, card: RunCard, most_images: int, device: torch.device) -> None:
-        self.card, self.device = card, device
-        val = examples.dataset.read("val").images
+    measure = "mAP@.5:.95"
+
+    def __init__(self, examples: Examples, card: RunCard, config: TrainConfig, device: torch.device) -> None:
+        self.card, self.config, self.device = card, config, device
+        val = examples.relabelled(examples.dataset.read("val").images)
         self.has_val = any(not region.crowd for image in val for region in image.regions or ())
         # With no val, the thresholds must come from train.
-        self.images = _sample(val if self.has_val else examples.images, most_images)
+        self.images = _sample(val if self.has_val else examples.images, config.check_images)
 
     def check(self, network: Network, step: int) -> Check:
         card, names = self.card, self.card.class_names
@@ -47,6 +54,33 @@ class Checker:
                     check.metrics |= {f"{kind}_map50": scores.map50, f"{kind}_map": scores.map}
             check.fitness = check.metrics["fitness"] = statistics.mean(s.map for s in by_class.values())
         return check
+
+
+class FilterChecker(Checker):
+    """The threshold is the highest that keeps the wanted share of the real grains, and of the pasted ones."""
+
+    measure = "the share of tiles dropped is"
+
+    def check(self, network: Network, step: int) -> Check:
+        tiles, on_grains = [], defaultdict(list)
+        tile_filter = Filter(self.card, network, self.device)
+        for image in self.images:
+            pixels = read_rgb(image.path)
+            scores = tile_filter.scores(pixels, self.card.grain_px / self.card.data.factor)
+            boxes = as_boxes([region.box_xyxy for region in image.regions or () if not region.crowd])
+            whole = np.hstack([boxes[:, :2], size_of(pixels) - boxes[:, 2:]]).min(axis=1) > 1
+            x, y = (box_centres(boxes[whole]) * size_of(scores) / size_of(pixels)).astype(int).T
+            on_grains[image.synthetic] += scores[y, x].tolist()
+            tiles.append(scores.ravel())
+        lows = [
+            np.quantile(own, 1 - self.config.filter.recall, method="lower")
+            for own in on_grains.values()
+            if own
+        ]
+        threshold = float(min(lows, default=0))
+        dropped = float(np.mean(np.concatenate(tiles) < threshold))
+        thresholds = Thresholds(grain=threshold, measured_on="real" if on_grains[False] else "synthetic")
+        return Check(step=step, fitness=dropped, thresholds=thresholds, metrics={"fitness": dropped})
 
 
 def _sample(images: Sequence[AnnotatedImage], most: int) -> list[AnnotatedImage]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pollensynth.models.device import Precision
 from pollensynth.models.design import Design
-from pollensynth.settings import Settings, find_settings, load_settings
+from pollensynth.models.device import Precision
+from pollensynth.settings import Settings, find_settings, read_settings, validate_settings
 
 
 class Augmentation(Settings):
@@ -17,6 +17,18 @@ class Augmentation(Settings):
     scale: float = Field(0.2, ge=0, le=1)
     colour: float = Field(1, ge=0, le=3)
     blur: float = Field(0.2, ge=0, le=1)
+
+
+class FilterSpec(Settings):
+    tile_px: int = Field(16, ge=8, le=2048, multiple_of=8)  # at the scale that `grain_px` sets
+    recall: float = Field(0.999, gt=0, le=1)  # the share of val's grains that its threshold keeps
+
+
+class PruneTarget(Settings):
+    """The shares of the parent's to keep, at most."""
+
+    parameters: float = Field(1, ge=0.05, le=1)
+    flops: float = Field(1, ge=0.05, le=1)
 
 
 class TrainConfig(Settings, Design):
@@ -43,6 +55,8 @@ class TrainConfig(Settings, Design):
     patience: PositiveInt | None = 10  # checks with no gain
     checkpoint_seconds: NonNegativeFloat = 60
     augment: Augmentation = Augmentation()
+    filter: FilterSpec = FilterSpec()  # for the architecture tile-filter
+    prune: PruneTarget | None = None  # for a run that starts from another
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:
@@ -51,5 +65,24 @@ class TrainConfig(Settings, Design):
         return self
 
 
-def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainConfig:
-    return load_settings(TrainConfig, find_settings(name, "train"), overrides)
+class ClassifierConfig(Settings):
+    architecture: Literal["one-vs-rest"]
+    backbones: tuple[str, ...] = Field(min_length=1)
+    size: int = Field(112, ge=32, le=1024)  # of a crop, as the backbones get it
+    views: int = Field(1, ge=1, le=8)  # so many of a crop's eight orientations are averaged
+    crops_per_class: int = Field(80, ge=2)
+    claim: float = Field(0.5, gt=0, lt=1)  # a grain that no classifier gives this much is unknown
+    finetune_steps: NonNegativeInt = 0
+    learning_rate: PositiveFloat = 5e-5
+    pretrained: bool = True
+
+
+Config = TrainConfig | ClassifierConfig
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
+    path = find_settings(name, "train")
+    values = read_settings(path, overrides)
+    if values.get("architecture") == "one-vs-rest":
+        return validate_settings(ClassifierConfig, values, path)
+    return validate_settings(TrainConfig, values, path)

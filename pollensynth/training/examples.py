@@ -1,6 +1,7 @@
 """A set's train split at the network's scale."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +9,12 @@ import numpy as np
 from torch.utils.data import get_worker_info
 
 from pollensynth.boxes import as_boxes, box_sizes
+from pollensynth.dataset.coarse import coarsely
 from pollensynth.dataset.folder import Dataset
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.images import image_size, read_rgb, scaled_size
 from pollensynth.models.design import Design
-from pollensynth.models.network import Network
 from pollensynth.models.run import RunCard, TrainingData
 
 CROWD = -1  # the class of a region that is neither object nor background
@@ -30,10 +31,13 @@ class Example:
 
 
 class Examples:
-    def __init__(self, dataset: Dataset, grain_px: float | None) -> None:
-        """The set is resized so that its median class has grains of `grain_px`."""
+    def __init__(self, dataset: Dataset, grain_px: float | None, kinds: Sequence[str] = ()) -> None:
+        """The set is resized so that its median class has grains of `grain_px`.
+
+        With `kinds`, those coarse classes take the place of the taxa.
+        """
         annotations = dataset.read("train")
-        self.dataset, self.class_names = dataset, annotations.class_names
+        self.dataset, self.class_names, self.kinds = dataset, annotations.class_names, kinds
         self.digest = dataset.train_digest
         self._index_of = {name: index for index, name in enumerate(self.class_names)}
         boxes, classes = self._labels(annotations.images)
@@ -47,7 +51,13 @@ class Examples:
         self.factor = grain_px / typical if grain_px else 1.0
         self.class_sizes = [self.factor * medians.get(index, typical) for index in self._index_of.values()]
         self.largest = self.factor * np.quantile((boxes[:, 2:] - boxes[:, :2])[classes != CROWD], 0.999)
+        if kinds:
+            self.class_names, self.class_sizes = list(kinds), [self.factor * typical] * len(kinds)
+            self._index_of = {name: index for index, name in enumerate(kinds)}
         self._take(annotations.images)
+
+    def relabelled(self, images: list[AnnotatedImage]) -> list[AnnotatedImage]:
+        return coarsely(images, self.dataset.debris_classes, self.kinds) if self.kinds else images
 
     def with_images(self, images: list[AnnotatedImage]) -> "Examples":
         """Other images of the same classes and scale."""
@@ -61,9 +71,9 @@ class Examples:
         return as_boxes([region.box_xyxy for region in regions]), np.array(classes, int)
 
     def _take(self, images: list[AnnotatedImage]) -> None:
-        self.images, self.items = images, []
+        self.images, self.items = self.relabelled(images), []
         self.class_images = np.zeros(len(self.class_names), int)
-        for image in images:
+        for image in self.images:
             boxes, classes = self._labels([image])
             size = image.size or image_size(image.path)
             scaled = scaled_size(size, self.factor)
@@ -83,14 +93,14 @@ class Examples:
                 self._cached_bytes += pixels.nbytes
         return pixels
 
-    def card(self, design: Design, network: Network, input_size: int) -> RunCard:
+    def card(self, design: Design, input_size: int, class_channels: int | None = None) -> RunCard:
         dataset = self.dataset
         return RunCard(
             **design.model_dump(include=set(Design.model_fields)),
-            class_channels=network.class_channels,
+            class_channels=class_channels,
             class_names=self.class_names,
             class_images=self.class_images.tolist(),
-            debris_classes=[each["label"] for each in dataset.manifest["recipe"]["sources"] if each["label"]],
+            debris_classes=dataset.debris_classes,
             input_size=input_size,
             um_per_px=dataset.um_per_px and dataset.um_per_px / self.factor,
             class_sizes_px=self.class_sizes,

@@ -13,7 +13,7 @@ from torch import Tensor
 from pollensynth.console import progress_bar
 from pollensynth.errors import UserError
 from pollensynth.models.run import BEST_WEIGHTS, LAST_WEIGHTS, RunCard, damaged, save_card, save_tensors
-from pollensynth.training.checks import Check, Checker
+from pollensynth.training.checks import Check, Checker, FilterChecker
 from pollensynth.training.feed import Feed
 from pollensynth.training.learner import Learner
 from pollensynth.training.log import Log, Row
@@ -47,7 +47,8 @@ class Loop:
         if (folder / CHECKPOINT).exists():
             self._restore()
         self.schedule = self.state.schedule
-        self.checker = Checker(feed.examples, card, self.config.check_images, learner.device)
+        checker = FilterChecker if card.architecture == "tile-filter" else Checker
+        self.checker = checker(feed.examples, card, self.config, learner.device)
         self.log = (
             Log(folder, self.schedule.step, learner.network.loss_names) if self.processes.is_first else None
         )
@@ -122,7 +123,9 @@ class Loop:
         check = self.processes.from_first(lambda: self.checker.check(network, schedule.step))
         state.rows[-1] |= check.metrics
         if check.fitness is not None:
-            self.processes.say(f"Step {schedule.step:,}: mAP@.5:.95 {check.fitness:.3f} on a sample of val")
+            self.processes.say(
+                f"Step {schedule.step:,}: {self.checker.measure} {check.fitness:.3f} on a sample of val"
+            )
         advantage = FINAL_ADVANTAGE * (schedule.progress >= 1)
         if not state.best or (check.fitness or 0) + advantage > (state.best.fitness or 0):
             state.best = check

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pollensynth.errors import UserError
 from pollensynth.models.run import CARD, damaged
 from pollensynth.storage import write_atomically
-from pollensynth.training.config import TrainConfig
+from pollensynth.training.config import Config
 
 RUNS = Path("runs")
 REQUEST, LOCK, HALF_WRITTEN = "unfinished.json", ".lock", ".*.partial"
@@ -21,7 +21,7 @@ class Request(BaseModel):
     """None stands for what the user left out."""
 
     data: Path | None = None  # a built set or a recipe
-    config: TrainConfig | None = None
+    config: Config | None = None
     steps: int | None = None
     minutes: float | None = None
     seed: int | None = None

@@ -9,13 +9,17 @@ import torch
 from pollensynth.build import build_planned, plan_build
 from pollensynth.dataset.folder import Dataset, is_dataset, newest_dataset, open_dataset
 from pollensynth.errors import UserError
-from pollensynth.models.device import choose_device
 from pollensynth.models.architectures import make_network
-from pollensynth.models.run import Run, load_run
+from pollensynth.models.classifiers import Classifiers, load_classifiers
+from pollensynth.models.device import choose_device
+from pollensynth.models.network import Network
+from pollensynth.models.run import Run, load_run, read_card
 from pollensynth.recipe import load_recipe
 from pollensynth.settings import find_settings
+from pollensynth.taxonomy import COARSE_CLASSES, POLLEN
 from pollensynth.training import request as requests
-from pollensynth.training.config import TrainConfig, load_config
+from pollensynth.training.classifiers import train_classifiers
+from pollensynth.training.config import ClassifierConfig, Config, TrainConfig, load_config
 from pollensynth.training.examples import Examples
 from pollensynth.training.feed import Feed, FreshScenes
 from pollensynth.training.finetune import inherit
@@ -23,6 +27,7 @@ from pollensynth.training.learner import Learner
 from pollensynth.training.log import PICTURE_COLUMNS, PICTURE_ROWS, draw_batches
 from pollensynth.training.loop import CHECKPOINT, Loop
 from pollensynth.training.processes import Processes, join_processes
+from pollensynth.training.prune import prune_network
 from pollensynth.training.request import Request
 from pollensynth.training.schedule import Schedule
 
@@ -34,7 +39,7 @@ def default_config(device: str | None = None) -> str:
 
 def train(
     data: str | Path | None = None,
-    config: TrainConfig | str | Path | None = None,
+    config: Config | str | Path | None = None,
     out: str | Path | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -42,7 +47,7 @@ def train(
     device: str | None = None,
     resume: bool = False,
     parent: str | Path | None = None,
-) -> Run:
+) -> Run | Classifiers:
     """Train on `data`, a built set or a recipe, into a new folder. By default, on the newest set under data/.
 
     `steps` or `minutes` fit the whole schedule to that budget, in place of the config's length.
@@ -67,7 +72,7 @@ def train(
         if request:
             _train(request, folder, processes)
         processes.from_first(lambda: _finish(folder))
-    return load_run(folder)
+    return load_classifiers(folder) if read_card(folder).architecture == "one-vs-rest" else load_run(folder)
 
 
 def _find_data(data: Path) -> Path:
@@ -91,15 +96,26 @@ def _claim(
     # Faults of the input are found first, so that they leave no folder behind.
     data = asked.data or newest_dataset().root.resolve()
     name = load_recipe(data).name if data.is_file() else data.name
-    if asked.parent:
-        load_run(asked.parent)
     defaults = {"data": data, "config": asked.config or load_config(default_config(device))}
     request = asked.model_copy(update=defaults | {"seed": asked.seed or 0})
+    _refuse_mismatch(request)
     folder = out or requests.numbered_folder(name)
     stack.enter_context(requests.locked(folder))
     requests.refuse_used(folder)
     requests.save_request(folder, request)
     return folder, request
+
+
+def _refuse_mismatch(request: Request) -> None:
+    if isinstance(request.config, ClassifierConfig) and (request.steps or request.minutes or request.parent):
+        raise UserError(
+            "Classifiers are fitted in one go, so --steps, --minutes and --from do not apply. Set "
+            "`finetune_steps` to tune their backbones, and use `model add-taxon` to extend them."
+        )
+    if isinstance(request.config, TrainConfig) and request.config.prune and not request.parent:
+        raise UserError("`prune` needs a trained run to start from. Use `pollensynth model prune RUN`.")
+    if request.parent:
+        load_run(request.parent)
 
 
 def _open_data(source: Path, folder: Path, processes: Processes) -> tuple[Dataset, FreshScenes | None]:
@@ -117,14 +133,20 @@ def _train(request: Request, folder: Path, processes: Processes) -> None:
     config, seed = request.config, request.seed
     assert request.data and config and seed is not None
     dataset, fresh = _open_data(request.data, folder, processes)
-    examples = Examples(dataset, config.grain_px)
+    if isinstance(config, ClassifierConfig):
+        processes.from_first(lambda: train_classifiers(dataset, config, seed, folder, processes.device))
+        return
+    parent = load_run(request.parent) if request.parent else None
+    design = parent.card if parent else config
+    is_filter = design.architecture == "tile-filter"
+    kinds = COARSE_CLASSES if design.localiser else ()
+    examples = Examples(dataset, config.grain_px, [POLLEN] if is_filter else kinds)
     feed = Feed(examples, config, seed, processes, fresh)
     steps = request.steps or config.steps or feed.epoch_steps * (config.epochs or 0)
     torch.manual_seed(seed)
     names = examples.class_names
-    parent = load_run(request.parent) if request.parent else None
-    network = inherit(parent, names) if parent else make_network(len(names), config, None, config.pretrained)
-    card = examples.card(parent.card if parent else config, network, config.size)
+    network = _first_network(parent, names, config, processes)
+    card = examples.card(design, config.filter.tile_px if is_filter else config.size, network.class_channels)
     learner = Learner(network, config, processes)
     processes.say(
         f"Training {card.architecture} on {dataset.root} ({len(names)} classes, {len(examples.items):,} "
@@ -143,6 +165,21 @@ def _train(request: Request, folder: Path, processes: Processes) -> None:
     if fresh:
         fresh.clear()
     processes.say(f"Trained for {loop.schedule.step:,} steps in {loop.schedule.elapsed / 60:.1f} minutes.")
+
+
+def _first_network(
+    parent: Run | None, names: list[str], config: TrainConfig, processes: Processes
+) -> Network:
+    if not parent:
+        return make_network(len(names), config, pretrained=config.pretrained)
+    network = inherit(parent, names)
+    if config.prune:
+        before, after = prune_network(network, config.prune, config.size)
+        processes.say(
+            f"Pruned to {after.parameters / before.parameters:.0%} of the parameters and "
+            f"{after.flops / before.flops:.0%} of the FLOPs."
+        )
+    return network
 
 
 def _finish(folder: Path) -> None:

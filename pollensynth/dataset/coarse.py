@@ -1,0 +1,27 @@
+"""Images as a localiser sees them: with pollen, impurities and bubbles in place of taxa."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cache
+
+from pollensynth.formats.annotations import AnnotatedImage
+from pollensynth.taxonomy import coarse_class
+
+
+def coarsely(
+    images: Iterable[AnnotatedImage], debris_classes: Collection[str], kinds: Collection[str]
+) -> list[AnnotatedImage]:
+    """With only the objects of these `kinds`, the pasted debris among them."""
+    kind_of = cache(lambda label: coarse_class(label, debris_classes))
+    return [
+        replace(
+            image,
+            regions=tuple(
+                replace(region, label=kind_of(region.label))
+                for region in (*(image.regions or ()), *image.debris)
+                if kind_of(region.label) in kinds
+            ),
+            debris=(),
+        )
+        for image in images
+    ]

@@ -1,0 +1,63 @@
+"""What `val` and `count` ask of a detector, or of a pipeline of stages."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pollensynth.console import track
+from pollensynth.images import image_size, read_rgb, scaled_size, size_of
+from pollensynth.inference.blank import busy_windows
+from pollensynth.inference.detections import Detections
+from pollensynth.inference.tile_filter import Filter
+from pollensynth.models.device import divided_cores
+from pollensynth.models.run import RunCard
+from pollensynth.parallel import Job, read_ahead, reader_threads
+from pollensynth.tiling import Window, is_black, tile_windows
+
+
+class Finder:
+    card: RunCard
+    device: torch.device
+    filter: Filter | None = None  # it takes the place of the test for blank tiles
+
+    def detect(self, images: Iterable[np.ndarray], skip_blank: bool = False) -> Iterator[Detections]:
+        """The grains in each image. Images must be at the card's scale already."""
+        raise NotImplementedError
+
+    def is_claimed(self, found: Detections) -> np.ndarray:
+        """Whether each grain can be given its best class. By default that is for a classifier to say."""
+        return found.scores >= self.card.thresholds.named * found.grain_scores
+
+    def detect_files(self, paths: Sequence[Path], factor: float) -> Iterator[Detections]:
+        """The grains in each image's own pixels. `factor` brings the images to the network's scale."""
+        sizes = [image_size(path) for path in paths]
+        scaled = [scaled_size(size, factor) for size in sizes]
+        pixels = read_ahead(lambda job: read_rgb(*job), zip(paths, scaled, strict=True))
+        found = track(self.detect(pixels), "Detecting", len(paths))
+        for own, size, small in zip(found, sizes, scaled, strict=True):
+            yield own.resized(small, size)
+
+    def read_and_detect(
+        self, read: Callable[[Job], np.ndarray], jobs: Sequence[Job], skip_blank: bool
+    ) -> Iterator[tuple[np.ndarray, Detections]]:
+        """Each job's image and its grains, for images that are large enough to fill batches alone."""
+
+        def look(pixels: np.ndarray) -> tuple[np.ndarray, Detections]:
+            return pixels, next(self.detect([pixels], skip_blank))
+
+        if self.device.type != "cpu" or len(jobs) == 1:
+            yield from map(look, read_ahead(read, jobs))
+            return
+        # Threads that share one layer all wait for whichever a reader has displaced. Whole images do not.
+        with divided_cores(min(reader_threads(), len(jobs))):
+            yield from read_ahead(lambda job: look(read(job)), jobs)
+
+    def windows(self, pixels: np.ndarray, side: int, overlap: float, skip_blank: bool) -> list[Window]:
+        """The tiles that are worth a look."""
+        windows = tile_windows(size_of(pixels), side, overlap)
+        if self.filter or skip_blank:
+            keep = self.filter.keep if self.filter else busy_windows
+            windows = keep(pixels, windows, overlap, self.card.grain_px)
+        return [(x0, y0, x1, y1) for x0, y0, x1, y1 in windows if not is_black(pixels[y0:y1, x0:x1])]

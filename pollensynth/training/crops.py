@@ -1,0 +1,119 @@
+"""The crops that classifiers learn from: of each class's grains, and of what is no grain."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pollensynth.boxes import as_boxes, box_centres, box_sizes, intersections
+from pollensynth.console import track
+from pollensynth.formats.annotations import AnnotatedImage, Region
+from pollensynth.images import read_rgb, size_of
+from pollensynth.models.classifiers import cut_crops
+from pollensynth.parallel import read_ahead
+from pollensynth.tiling import BLACK_LEVEL, tile_windows
+from pollensynth.training.augment import shift_colour
+
+NO_TAXON = -1
+BOX_JITTER = 0.04  # of each side, in the box's size: a localiser's boxes are not exact
+COLOUR_SHIFT = 0.5
+MOST_CROPS = 16_000  # the kernel takes 1 GB, and the fit three times that
+BACKGROUNDS, BACKGROUND_GRAINS = 24, 3  # so many patches, of so many grains across
+
+
+@dataclass(frozen=True)
+class Crops:
+    pixels: np.ndarray  # uint8 (crops, side, side, 3)
+    classes: np.ndarray
+    groups: np.ndarray
+
+
+Pick = tuple[int, Region]  # an image's number, and a box in it
+
+
+def pick_grains(images: list[AnnotatedImage], most: int, rng: np.random.Generator) -> list[Pick]:
+    """Up to `most` of each class: whole ones first, and from its groups in turn, real and pasted apart."""
+    picks = [
+        (i, region) for i, image in enumerate(images) for region in image.regions or () if not region.crowd
+    ]
+    turns: Counter[object] = Counter()
+    ranked = defaultdict(list)
+    for number, region in (picks[index] for index in rng.permutation(len(picks))):
+        (x0, y0, x1, y1), (width, height) = region.box_xyxy, images[number].size or (0, 0)
+        cut = min(x0, y0, width - x1, height - y1) < 1
+        turns[lot := (region.label, region.group, images[number].synthetic, cut)] += 1
+        ranked[region.label].append((cut, turns[lot], (number, region)))
+    return [pick for own in ranked.values() for *_, pick in sorted(own, key=lambda each: each[:2])[:most]]
+
+
+def pick_others(
+    images: list[AnnotatedImage], count: int, grain_px: float, rng: np.random.Generator
+) -> list[Pick]:
+    """Pasted debris, and windows that no grain has its centre in. They are every classifier's "rest"."""
+    picks: list[Pick] = []
+    for number in rng.integers(len(images), size=count).tolist():
+        image = images[number]
+        if image.debris and rng.random() < 0.4:
+            picks.append((number, Region("", image.debris[rng.integers(len(image.debris))].box_xyxy)))
+            continue
+        boxes = as_boxes([region.box_xyxy for region in image.regions or ()])
+        centre = rng.uniform(0, image.size or 0)
+        if len(boxes) and rng.random() < 0.5:  # beside a grain, as the gaps in a cluster are the hardest
+            centre = box_centres(boxes)[rng.integers(len(boxes))] + rng.normal(0, 0.6 * grain_px, 2)
+        if not ((centre > boxes[:, :2]) & (centre < boxes[:, 2:])).all(axis=1).any():
+            x, y = np.clip(centre, 0, image.size).tolist()
+            picks.append(
+                (number, Region("", (x - grain_px / 2, y - grain_px / 2, x + grain_px / 2, y + grain_px / 2)))
+            )
+    return picks
+
+
+def cut_picks(
+    images: list[AnnotatedImage], picks: list[Pick], names: list[str], side: int, rng: np.random.Generator
+) -> Crops:
+    rows = defaultdict(list)
+    for row, (number, _) in enumerate(picks):
+        rows[number].append(row)
+    boxes = as_boxes([region.box_xyxy for _, region in picks])
+    boxes += rng.normal(0, BOX_JITTER, boxes.shape) * box_sizes(boxes)[:, None]
+    pixels = np.empty((len(picks), side, side, 3), np.uint8)
+    decoded = track(read_ahead(read_rgb, (images[number].path for number in rows)), "Cropping", len(rows))
+    for image, own in zip(decoded, rows.values(), strict=True):
+        for row, crop in zip(own, cut_crops(image, boxes[own], side), strict=True):
+            pixels[row] = shift_colour(np.rot90(crop, rng.integers(4)).copy(), COLOUR_SHIFT, rng)
+    index_of = {name: index for index, name in enumerate(names)}
+    classes = [index_of.get(region.label, NO_TAXON) for _, region in picks]
+    groups = [str(region.group or images[number].path) for number, region in picks]
+    return Crops(pixels, np.array(classes), np.unique(groups, return_inverse=True)[1])
+
+
+def bare_patches(images: list[AnnotatedImage], grain_px: float, rng: np.random.Generator) -> np.ndarray:
+    """Lit parts of the images with no grain on them."""
+    side = round(BACKGROUND_GRAINS * grain_px)
+
+    def patches() -> Iterator[np.ndarray]:
+        for image in (images[index] for index in rng.permutation(len(images))[: 10 * BACKGROUNDS]):
+            pixels = read_rgb(image.path)
+            windows = as_boxes(tile_windows(size_of(pixels), side, side / 2))
+            grains = as_boxes([region.box_xyxy for region in image.regions or ()])
+            for x0, y0, x1, y1 in windows[~intersections(windows, grains).any(axis=1)].astype(int)[:1]:
+                patch = pixels[y0:y1, x0:x1]
+                if size_of(patch) == (side, side) and (patch.min() > BLACK_LEVEL or np.median(pixels) < 64):
+                    yield patch
+
+    found = [patch for patch, _ in zip(patches(), range(BACKGROUNDS), strict=False)]
+    return np.array(found, np.uint8).reshape(-1, side, side, 3)
+
+
+def box_margin(images: list[AnnotatedImage]) -> float:
+    """How much larger than their outlines the pasted grains' boxes are, on each side."""
+    pasted = [
+        region for image in images[:200] + images[-200:] if image.synthetic for region in image.regions or ()
+    ]
+    ratios = [
+        (region.box_xyxy[2] - region.box_xyxy[0]) / (np.ptp(region.segmentation[0][::2]) + 1)
+        for region in pasted
+        if isinstance(region.segmentation, list) and region.segmentation
+    ]
+    return max(0, float(np.median(ratios or [1]) - 1) / 2)
