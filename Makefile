@@ -15,7 +15,7 @@ demo: install
 	run=$$($(BIN)/pollensynth train data/demo --minutes 2) && $(BIN)/pollensynth val "$$run"
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

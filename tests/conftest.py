@@ -10,6 +10,16 @@ from tests.command import pollensynth
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has a core
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a trained model go to one worker, as do those of one file."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("run" if "run" in item.fixturenames else item.path.stem))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

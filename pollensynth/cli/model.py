@@ -65,7 +65,7 @@ def prune(
     overrides: Overrides = None,
     device: Device = None,
 ) -> None:
-    """Remove channels by their LAMP scores, then fine-tune. By default, keep 69% and 83% as the paper does."""
+    """Remove channels by their LAMP scores, then fine-tune. The default target is the paper's."""
     from pollensynth.training.shrink import shrink
 
     print(shrink(run, parameters, flops, data, out, steps, overrides or (), device).folder)

@@ -48,7 +48,7 @@ def compare(
     classes: int = 120,
     device: str | None = None,
 ) -> list[Entry]:
-    """FLOPs and speed are for images of `size`. An architecture's name stands for it untrained, at `classes`."""
+    """FLOPs and speed are for images of `size`. An architecture's name stands for it untrained."""
     if size % 32:
         raise UserError("--size must be a multiple of 32.")
     untrained = [str(run) in DETECTORS and not Path(run).exists() for run in runs]

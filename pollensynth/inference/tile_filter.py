@@ -17,7 +17,7 @@ from pollensynth.tiling import Window
 
 
 class Filter:
-    """Its card's `input_size` is a tile's side, and `thresholds.grain` the least score of a tile that stays."""
+    """Its card's `input_size` is a tile's side, and `thresholds.grain` the least score that stays."""
 
     def __init__(self, card: RunCard, network: Network, device: torch.device) -> None:
         self.card, self.device, self.network = card, device, copy.deepcopy(network)

@@ -77,7 +77,9 @@ class RtDetr(Network):
         ]
         parts = self._decode(levels, labels).loss_dict
         kinds = "loss_giou", "loss_bbox", "loss_vfl"  # each for every decoder layer, and for denoising
-        return torch.stack([sum(parts[name] for name in parts if name.startswith(kind)) for kind in kinds])
+        return torch.stack(
+            [torch.stack([parts[name] for name in parts if name.startswith(kind)]).sum() for kind in kinds]
+        )
 
     def class_outputs(self) -> list[nn.Module]:
         model = self.detr.model

@@ -1,7 +1,6 @@
 """Scoring the network while it trains, to keep the best weights and to stop in time."""
 
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,7 +61,8 @@ class FilterChecker(Checker):
     measure = "the share of tiles dropped is"
 
     def check(self, network: Network, step: int) -> Check:
-        tiles, on_grains = [], defaultdict(list)
+        tiles = []
+        on_grains: dict[bool, list[float]] = {False: [], True: []}
         tile_filter = Filter(self.card, network, self.device)
         for image in self.images:
             pixels = read_rgb(image.path)

@@ -91,7 +91,8 @@ def fit_and_report(bank: Bank, card: ClassifierCard) -> Fit:
         each.float().mean() for each in (named == bank.classes[grains], best < card.thresholds.named)
     )
     say(
-        f"With each group left out in turn, {right:.1%} of its crops rank their class first; {unknown:.1%} go unclaimed."
+        f"With each group left out in turn, {right:.1%} of the crops rank their class first, "
+        f"and {unknown:.1%} go unclaimed."
     )
     return fit
 

@@ -81,7 +81,7 @@ def cut_picks(
     decoded = track(read_ahead(read_rgb, (images[number].path for number in rows)), "Cropping", len(rows))
     for image, own in zip(decoded, rows.values(), strict=True):
         for row, crop in zip(own, cut_crops(image, boxes[own], side), strict=True):
-            pixels[row] = shift_colour(np.rot90(crop, rng.integers(4)).copy(), COLOUR_SHIFT, rng)
+            pixels[row] = shift_colour(np.rot90(crop, int(rng.integers(4))).copy(), COLOUR_SHIFT, rng)
     index_of = {name: index for index, name in enumerate(names)}
     classes = [index_of.get(region.label, NO_TAXON) for _, region in picks]
     groups = [str(region.group or images[number].path) for number, region in picks]
