@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-SHARPNESS, RIDGE = 1.0, 0.01
+SHARPNESS, RIDGE = 0.5, 0.01
 PRIOR = 10.0, -4.0  # the slope and offset from a score to a logit, where nothing can be validated
 
 

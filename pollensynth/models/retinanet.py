@@ -13,6 +13,14 @@ from pollensynth.models.pretrained import open_backbone
 IMAGENET_WEIGHTS = "resnet50.a1_in1k"
 
 
+class _Float32Conv(nn.Conv2d):
+    """On a CPU, bfloat16 gives a strided kernel a garbage gradient when the map is a single cell."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x.float())
+
+
 class RetinaNet(Network):
     loss_names = ("l1", "classes")
     anchors = 9
@@ -20,6 +28,7 @@ class RetinaNet(Network):
     def __init__(self, classes: int, pretrained: bool) -> None:
         super().__init__()
         self.net = retinanet_resnet50_fpn(weights=None, weights_backbone=None, num_classes=classes)
+        self.net.backbone.fpn.extra_blocks.p7 = _Float32Conv(256, 256, 3, 2, 1)
         if pretrained:  # timm's ResNet has the same layers under the same names
             self.net.backbone.body.load_state_dict(open_backbone(IMAGENET_WEIGHTS).body.state_dict())
 
