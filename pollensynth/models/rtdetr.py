@@ -52,6 +52,10 @@ class RtDetr(Network):
         self.detr = transformers.RTDetrForObjectDetection(config)
         if design.architecture == "hieraedgenet-rtdetr":
             self.detr.model.backbone = EdgeBackbone(HYBRID_SCALE, design.edges)
+        # From scratch, a deep ResNet learns far sooner if each block starts as the identity.
+        for block in self.detr.model.backbone.modules():
+            if hasattr(block, "shortcut"):
+                nn.init.zeros_(list(block.get_submodule("layer").parameters())[-2])
 
     def extract(self, images: Tensor) -> Sequence[Tensor]:
         backbone = self.detr.model.backbone

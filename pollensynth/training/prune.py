@@ -1,5 +1,10 @@
 """Structured pruning by LAMP scores (Lee et al. 2021), through torch-pruning."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
 import torch
 from torch import nn
 
@@ -7,10 +12,13 @@ from pollensynth.errors import UserError
 from pollensynth.extras import import_extra
 from pollensynth.models.blocks import AttentionBlock
 from pollensynth.models.grid import GridNetwork
+from pollensynth.models.head import DetectionHead
 from pollensynth.models.info import ModelInfo, model_info
 from pollensynth.models.network import Network
-from pollensynth.models.omni_kernel import CrossStageOmniKernel
+from pollensynth.models.omni_kernel import CrossStageOmniKernel, OmniKernel
 from pollensynth.training.config import PruneTarget
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 ROUNDS = 100
 CHANNEL_STEP = 8  # other widths save operations but no time
@@ -23,21 +31,21 @@ def prune_network(network: Network, target: PruneTarget, input_size: int) -> tup
         raise UserError("Only HieraEdgeNet and the YOLO baselines can be pruned.")
     pruning = import_extra("torch_pruning", "prune")
     before = after = model_info(network, input_size)
-    pruner = pruning.pruner.BasePruner(
-        network.eval(),
-        torch.zeros(1, 64, 64, 3, dtype=torch.uint8),
-        pruning.importance.LAMPImportance(p=2),
-        global_pruning=True,
-        pruning_ratio=MOST_OF_A_LAYER,
-        max_pruning_ratio=MOST_OF_A_LAYER,
-        iterative_steps=ROUNDS,
-        round_to=CHANNEL_STEP,
-        ignored_layers=_fixed_layers(network),
-        unwrapped_parameters=[
-            (each, 0) for name, each in network.named_parameters() if name.endswith(("alpha", "beta"))
-        ],
-        output_transform=lambda prediction: prediction[:2],
-    )
+    with _traceable(network):
+        pruner = pruning.pruner.BasePruner(
+            network.eval(),
+            torch.zeros(1, 64, 64, 3, dtype=torch.uint8),
+            pruning.importance.LAMPImportance(p=2),
+            global_pruning=True,
+            pruning_ratio=MOST_OF_A_LAYER,
+            max_pruning_ratio=MOST_OF_A_LAYER,
+            iterative_steps=ROUNDS,
+            round_to=CHANNEL_STEP,
+            ignored_layers=_fixed_layers(network),
+            unwrapped_parameters=[
+                (each, 0) for own in _of_kind(network, OmniKernel) for each in (own.alpha, own.beta)
+            ],
+        )
     for _ in range(ROUNDS):
         shares = after.parameters / before.parameters, after.flops / before.flops
         if shares[0] <= target.parameters and shares[1] <= target.flops:
@@ -49,13 +57,39 @@ def prune_network(network: Network, target: PruneTarget, input_size: int) -> tup
     )
 
 
+def _of_kind(network: nn.Module, kind: type[Layer]) -> list[Layer]:
+    return [module for module in network.modules() if isinstance(module, kind)]
+
+
 def _fixed_layers(network: GridNetwork) -> list[nn.Module]:
     """Those whose outputs are the predictions, or are split or folded by position."""
-    fixed = [network.backbone.to_p2[-1].get_submodule("merge"), *network.class_outputs()]
-    fixed += [list(branch.children())[-1] for branch in network.head.box_branches]
-    for module in network.modules():
-        if isinstance(module, AttentionBlock):
-            fixed += [module.qkv, module.position, module.project]
-        if isinstance(module, CrossStageOmniKernel):
-            fixed += [module.enter, module.omni_kernel]
-    return fixed
+    return [
+        network.backbone.to_p2[-1].get_submodule("merge"),
+        *(
+            list(branch.children())[-1]
+            for branch in (*network.head.box_branches, *network.head.class_branches)
+        ),
+        *(block.project for block in _of_kind(network, AttentionBlock)),
+        *(block.enter for block in _of_kind(network, CrossStageOmniKernel)),
+    ]
+
+
+@contextmanager
+def _traceable(network: GridNetwork) -> Iterator[None]:
+    """torch-pruning cannot follow splits and reshapes. These shortcuts tie the same channels together."""
+    shortcuts: dict[type, Callable[..., Any]] = {
+        AttentionBlock: lambda block, x: x + block.project(x) + block.mlp(x),
+        CrossStageOmniKernel: lambda block, x: block.merge(block.enter(x)),
+        DetectionHead: lambda head, levels: [
+            branch(level)
+            for branch, level in zip([*head.box_branches, *head.class_branches], levels * 2, strict=True)
+        ],
+    }
+    blocks = [module for module in network.modules() if type(module) in shortcuts]
+    for block in blocks:
+        block.forward = partial(shortcuts[type(block)], block)
+    try:
+        yield
+    finally:
+        for block in blocks:
+            del block.forward

@@ -137,7 +137,7 @@ def _train(request: Request, folder: Path, processes: Processes) -> None:
         processes.from_first(lambda: train_classifiers(dataset, config, seed, folder, processes.device))
         return
     parent = load_run(request.parent) if request.parent else None
-    design = parent.card if parent else config
+    design = parent.card.model_copy(update={"localiser": config.localiser}) if parent else config
     is_filter = design.architecture == "tile-filter"
     kinds = COARSE_CLASSES if design.localiser else ()
     examples = Examples(dataset, config.grain_px, [POLLEN] if is_filter else kinds)

@@ -1,0 +1,42 @@
+import numpy as np
+import torch
+
+from pollensynth.models.classifiers import cut_crops
+from pollensynth.models.one_vs_rest import RIDGE, Bank, Kernels, _ridge, fit_classifiers
+
+
+def test_the_closed_form_equals_refitting_without_each_group():
+    torch.manual_seed(0)
+    features, groups, wanted = torch.randn(30, 20), torch.randint(0, 9, (30,)) * 3, torch.rand(30, 4).round()
+    kernel = Kernels([features])([features], 0).double()
+    scores = _ridge(kernel.clone(), wanted.double(), groups)[1]
+    for group in groups.unique():
+        own = groups == group
+        weights = torch.linalg.solve(
+            kernel[~own][:, ~own] + RIDGE * torch.eye(int((~own).sum())), wanted[~own].double()
+        )
+        assert np.allclose(scores[own], kernel[own][:, ~own] @ weights, atol=1e-6)
+
+
+def test_each_class_takes_the_backbone_that_tells_it_apart_and_strangers_go_unclaimed():
+    torch.manual_seed(0)
+    classes = torch.arange(240) % 4
+    marks = 3 * torch.randn(2, 5, 40)
+    marks[0, 3], marks[1, 1] = marks[0, 2], marks[1, 0]  # each backbone confuses one pair
+
+    def features(of):
+        return [each[of] + torch.randn(len(of), 40) for each in marks]
+
+    bank = Bank(features(classes), classes, torch.arange(240), classes >= 0)
+    fit = fit_classifiers(bank, 4, range(2))[0]
+    assert fit.choice.tolist() == [0, 0, 1, 1]
+    best, named = Kernels(bank.features).probabilities(features(torch.arange(5)), fit).max(dim=1)
+    assert named[:4].tolist() == [0, 1, 2, 3]
+    assert (best > 0.5).tolist() == [True] * 4 + [False]
+
+
+def test_a_crop_is_centred_on_its_box_and_keeps_its_shape():
+    pixels = np.zeros((100, 100, 3), np.uint8)
+    pixels[30:50, 20:60] = 255
+    rows, columns = np.nonzero(cut_crops(pixels, np.array([[20, 30, 60, 50]]), 92)[0, ..., 0] > 127)
+    assert (columns.min(), columns.max(), rows.min(), rows.max()) == (6, 85, 26, 65)
