@@ -19,6 +19,7 @@ from pollensynth.build import build
 from pollensynth.dataset.folder import is_dataset
 from pollensynth.evaluation.validate import validate
 from pollensynth.training.config import load_config
+from pollensynth.training.shrink import shrink
 from pollensynth.training.train import train
 
 ABLATIONS = {
@@ -29,6 +30,7 @@ ABLATIONS = {
     "bce": ["class_loss=bce", "class_gain=1"],
 }
 TABLE = {"hieraedgenet": "cpu", "yolo11n": "yolo11n", "yolo12n": "yolo12n"}
+PRUNED = {"lamp": (0.69, 0.83), "unpruned": (1, 1)}  # the second has the same further training
 ABLATION_STEPS, TABLE_STEPS, SEEDS = 500, 2000, 3
 
 
@@ -58,8 +60,11 @@ def ablation(name: str, out: Path) -> list[str]:
 
 
 def table_row(name: str, out: Path) -> list[str]:
-    run = train(built("72class", out), load_config(TABLE[name], QUIET), out / name, TABLE_STEPS, resume=True)
-    return [f"{each:.3f}" for each in scored(run.folder) + scored(run.folder, on_scenes=True)]
+    if name in TABLE:
+        train(built("72class", out), load_config(TABLE[name], QUIET), out / name, TABLE_STEPS, resume=True)
+    elif not (out / name).exists():
+        shrink(out / "hieraedgenet", *PRUNED[name], out=out / name)
+    return [f"{each:.3f}" for each in scored(out / name) + scored(out / name, on_scenes=True)]
 
 
 def main() -> None:
@@ -68,7 +73,7 @@ def main() -> None:
     parser.add_argument("part", choices=["ablations", "table"])
     parser.add_argument("--only", nargs="*")
     options = parser.parse_args()
-    names, row = (ABLATIONS, ablation) if options.part == "ablations" else (TABLE, table_row)
+    names, row = (ABLATIONS, ablation) if options.part == "ablations" else (TABLE | PRUNED, table_row)
     for name in options.only or names:
         print(f"| {name} | {' | '.join(row(name, options.out))} |", flush=True)
 

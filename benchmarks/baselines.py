@@ -3,6 +3,7 @@
 They get the same grains, backgrounds, class counts and box convention as the real renderer.
 """
 
+import cmath
 import math
 from collections.abc import Callable
 from functools import cache
@@ -59,13 +60,13 @@ def alpha_renderer(folder: Path, make_mask: Mask) -> Callable[..., tuple[np.ndar
     def render_scene(plan: ScenePlan, plate: Plate, side: int, clustering: float, seed: int):
         rng = np.random.default_rng([seed, plan.number])
         window = plate.window(side, rng)
-        layout, instances = Layout(side, window.clearance, rng), []
+        layout, instances = Layout(side, window.clearance, len(plan.pastes), rng), []
         canvas = cv2.copyMakeBorder(window.pixels, side, side, side, side, cv2.BORDER_CONSTANT)
         for paste in plan.pastes:
             sprite, size = sprite_of(paste.cutout, paste.size_range[0])
             angle = rng.integers(4) * math.pi / 2 if make_mask is rectangle else rng.uniform(0, 2 * math.pi)
-            turn = cv2.getRotationMatrix2D((0, 0), math.degrees(angle), 1)[:, :2] * (1, rng.choice([-1, 1]))
-            pose = Pose(size * rng.uniform(0.92, 1.08), turn)
+            turn = (cmath.rect(1, angle), 0j)[:: rng.choice([-1, 1])]
+            pose = Pose(size * rng.uniform(0.92, 1.08), *turn)
             # A wider berth keeps scattered grains from touching by chance.
             centre = layout.place(sprite.radii_at(pose) * (1 if clustering else 1.3), clustering)
             if centre is None:

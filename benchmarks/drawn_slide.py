@@ -33,14 +33,14 @@ def _glass(plates: list[Plate], rng: np.random.Generator) -> np.ndarray:
 
 
 def _paste(pixels: np.ndarray, pastes: list[Paste], zoom: float, rng: np.random.Generator) -> list[tuple]:
-    layout, boxes = Layout(PATCH - 2 * BORDER, np.full((PATCH, PATCH), PATCH), rng), []
+    layout, boxes = Layout(PATCH - 2 * BORDER, np.full((PATCH, PATCH), PATCH), 7, rng), []
     for paste in (pastes[index] for index in rng.integers(len(pastes), size=rng.integers(1, 8))):
         sprite = load_sprite(paste.cutout.pixels, zoom * paste.size_range[1])
         pose = _random_pose(tuple(zoom * each for each in paste.size_range), rng.random(), rng)
         if (centre := layout.place(sprite.radii_at(pose), 0.5, insist=False)) is not None:
-            patch, x, y = sprite.draw(pose, centre + BORDER)
+            patch, x, y = sprite.draw(pose, centre + complex(BORDER, BORDER))
             _blend(pixels, patch[..., :3].copy(), x, y, dark_field=False)
-            boxes += [each.region.box_xyxy for each in _label(paste, patch[..., 3], x, y, PATCH)]
+            boxes += [each.region.box_xyxy for each in _label(paste, patch, x, y, PATCH)]
     return boxes
 
 

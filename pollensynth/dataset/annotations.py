@@ -21,11 +21,11 @@ def write_annotations(
     class_ids = {name: index for index, name in enumerate(collection.class_names, 1)}
     licence_ids = {source.spec.name: index for index, source in enumerate(collection.sources, 1)}
     pictures = [picture for picture in pictures if picture.split == split]
-    annotations = [
+    annotations = (
         _annotation(instance, picture, image_id, class_ids)
         for image_id, picture in enumerate(pictures, 1)
         for instance in picture.instances
-    ]
+    )
     document = {
         "info": {"description": f"{recipe.name} ({split}), built by pollensynth", "notes": collection.notes},
         "licenses": [
@@ -55,11 +55,14 @@ def write_annotations(
             | _debris(picture)
             for image_id, picture in enumerate(pictures, 1)
         ],
-        "annotations": [{"id": index, **entry} for index, entry in enumerate(annotations, 1)],
     }
     path = annotation_file(root, split)
     path.parent.mkdir(exist_ok=True)
-    path.write_bytes(orjson.dumps(document))
+    with path.open("wb") as file:  # one by one, as all of a large set's would take gigabytes
+        file.write(orjson.dumps(document)[:-1] + b',"annotations":[')
+        for index, entry in enumerate(annotations, 1):
+            file.write(b"," * (index > 1) + orjson.dumps({"id": index, **entry}))
+        file.write(b"]}")
 
 
 def as_annotations(root: Path, split: str, pictures: list[Picture], class_names: list[str]) -> Annotations:
@@ -103,7 +106,7 @@ def _annotation(
         "origin": instance.origin,
         "group": instance.group,
     }
-    return entry | {"segmentation": region.segmentation or []}
+    return entry | {"segmentation": orjson.Fragment(instance.outline)}
 
 
 def _likeliest_class(picture: Picture, class_ids: dict[str, int]) -> int:

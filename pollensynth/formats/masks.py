@@ -22,13 +22,16 @@ def decode_segmentation(segmentation: Segmentation | None, size: tuple[int, int]
     return cv2.fillPoly(np.zeros((height, width), np.uint8), polygons, (1,), shift=4) if polygons else None
 
 
-def mask_polygons(mask: np.ndarray, x: int, y: int) -> list[list[float]]:
+def mask_polygons(mask: np.ndarray, x: int, y: int) -> list[np.ndarray]:
     """Polygons along the pixel edges of a uint8 mask whose top left corner is at `x`, `y`."""
     # Contours run through pixel centres. At twice the size, those round to the true pixels' corners.
     doubled = cv2.resize(mask, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
     polygons = []
-    for contour in cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        corners = (contour + 1) // 2
+    contours = cv2.findContours(
+        doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(2 * x + 1, 2 * y + 1)
+    )
+    for contour in contours[0]:
+        corners = contour >> 1
         simpler = cv2.approxPolyDP(corners, 0.8, closed=True)
-        polygons.append(((simpler if len(simpler) > 2 else corners) + np.array([x, y])).ravel().tolist())
+        polygons.append((simpler if len(simpler) > 2 else corners).ravel())
     return polygons

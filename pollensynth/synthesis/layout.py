@@ -1,72 +1,72 @@
-"""Where the grains of a scene lie: alone, or touching in chains and clumps."""
+"""Where the grains of a scene lie: alone, or touching in chains and clumps. A point is x + iy."""
 
 import numpy as np
 
 from pollensynth.synthesis.plates import CLEARANCE_STEP
-from pollensynth.synthesis.sprites import BEARINGS
+from pollensynth.synthesis.sprites import BEARINGS, DIRECTIONS, bearings_of
 
 CANDIDATES = 24
 TOUCHING = (0.9, 1.02)  # distance between two neighbours' centres, over the sum of their radii
 OVERLAPPING = (0.65, 0.9)
 OVERLAP_SHARE = 0.1
 _HALF_TURN = BEARINGS // 2
+_OPPOSITE = np.arange(BEARINGS) - _HALF_TURN
 
 
 class Layout:
-    """Places grains one by one, from their radii alone."""
+    """Places up to `most` grains one by one, from their radii alone."""
 
-    def __init__(self, side: int, clearance: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, side: int, clearance: np.ndarray, most: int, rng: np.random.Generator) -> None:
         self.side, self.clearance, self.rng = side, clearance, rng
         self.compactness = rng.random()
-        self.centres = np.empty((0, 2))
-        self.radii = np.empty((0, BEARINGS))
-        self.cluster_start = 0
+        self.centres, self.radii = np.empty(most, complex), np.empty((most, BEARINGS))
+        self.rows = np.arange(most) * BEARINGS
+        self.count = self.cluster_start = 0
 
-    def place(self, radii: np.ndarray, clustering: float, insist: bool = True) -> np.ndarray | None:
+    def place(self, radii: np.ndarray, clustering: float, insist: bool = True) -> complex | None:
         """The centre for a grain with these radii, or None if the scene has no room for it.
 
         `clustering` is the chance that it is laid against those before it. With `insist` it overlaps
         others rather than find no room.
         """
-        spacing = self.rng.uniform(*(OVERLAPPING if self.rng.random() < OVERLAP_SHARE else TOUCHING))
-        centre = None
-        if len(self.centres) and self.rng.random() < clustering:
-            centre = self._join_cluster(radii, spacing)
+        overlaps, gap, joins, compact = self.rng.random(4).tolist()
+        low, high = OVERLAPPING if overlaps < OVERLAP_SHARE else TOUCHING
+        spacing, facing, centre = low + gap * (high - low), radii[_OPPOSITE], None
+        if self.count and joins < clustering:
+            centre = self._first_free(self._around_cluster(facing, spacing, compact), facing, spacing)
         alone = centre is None
         if alone:
-            centre = self._anywhere(radii, spacing, CANDIDATES // 3)
+            centre = self._first_free(self._anywhere(CANDIDATES // 3), facing, spacing)
         if centre is None and insist:
-            centre = self._anywhere(radii, OVERLAPPING[0], 20 * CANDIDATES)
+            centre = self._first_free(self._anywhere(20 * CANDIDATES), facing, OVERLAPPING[0])
         if centre is not None:
-            self.cluster_start = len(self.centres) if alone else self.cluster_start
-            self.centres, self.radii = np.vstack([self.centres, centre]), np.vstack([self.radii, radii])
+            self.cluster_start = self.count if alone else self.cluster_start
+            self.centres[self.count], self.radii[self.count] = centre, radii
+            self.count += 1
         return centre
 
-    def _join_cluster(self, radii: np.ndarray, spacing: float) -> np.ndarray | None:
-        anchors = self.rng.integers(self.cluster_start, len(self.centres), CANDIDATES)
-        bearings = self.rng.integers(BEARINGS, size=CANDIDATES)
-        distances = spacing * (self.radii[anchors, bearings] + radii[bearings - _HALF_TURN])
-        offsets = distances * np.exp(2j * np.pi * bearings / BEARINGS)
-        spots = self._free(
-            self.centres[anchors] + np.column_stack([offsets.real, offsets.imag]), radii, spacing
+    def _around_cluster(self, facing: np.ndarray, spacing: float, compact: float) -> np.ndarray:
+        centres, radii = (each[self.cluster_start : self.count] for each in (self.centres, self.radii))
+        anchors, bearings = np.divmod((self.rng.random(CANDIDATES) * radii.size).astype(int), BEARINGS)
+        spots = (
+            centres[anchors] + spacing * (radii[anchors, bearings] + facing[bearings]) * DIRECTIONS[bearings]
         )
-        if not len(spots):
-            return None
-        if self.rng.random() > self.compactness:
-            return spots[0]
-        middle = self.centres[self.cluster_start :].mean(axis=0)
-        return spots[((spots - middle) ** 2).sum(axis=1).argmin()]
+        if compact > self.compactness:
+            return spots
+        return spots[np.abs(spots - centres.sum() / len(centres)).argsort(kind="stable")]
 
-    def _anywhere(self, radii: np.ndarray, spacing: float, tries: int) -> np.ndarray | None:
-        spots = self._free(self.rng.uniform(0, self.side - 1, (tries, 2)), radii, spacing)
-        return spots[0] if len(spots) else None
+    def _anywhere(self, tries: int) -> np.ndarray:
+        return (self.rng.random(2 * tries) * (self.side - 1)).view(complex)
 
-    def _free(self, spots: np.ndarray, radii: np.ndarray, spacing: float) -> np.ndarray:
-        """The spots that are in the frame, in the light, and no nearer than `spacing` to any grain."""
-        spots = spots[((spots >= 0) & (spots <= self.side - 1)).all(axis=1)]
-        x, y = (spots // CLEARANCE_STEP).astype(int).T
-        spots = spots[self.clearance[y, x] >= min(radii.max() + CLEARANCE_STEP, self.side / 2)]
-        dx, dy = spots[:, :1] - self.centres[:, 0], spots[:, 1:] - self.centres[:, 1]
-        bearings = np.round(np.arctan2(dy, dx) * BEARINGS / (2 * np.pi)).astype(int)
-        touching = self.radii[np.arange(len(self.radii)), bearings] + radii[bearings - _HALF_TURN]
-        return spots[(np.hypot(dx, dy) >= 0.97 * spacing * touching).all(axis=1)]
+    def _first_free(self, spots: np.ndarray, facing: np.ndarray, spacing: float) -> complex | None:
+        """The first that is no nearer than `spacing` to any grain, in the frame, and in the light."""
+        offsets = spots[:, None] - self.centres[: self.count]
+        bearings = bearings_of(offsets)
+        touching = self.radii.take(self.rows[: self.count] + bearings) + facing[bearings]
+        room, last = min(facing.max() + CLEARANCE_STEP, self.side / 2), self.side - 1
+        for spot in spots[(np.abs(offsets) >= 0.97 * spacing * touching).all(axis=1)].tolist():
+            x, y = spot.real, spot.imag
+            in_frame = 0 <= x <= last and 0 <= y <= last
+            if in_frame and self.clearance[int(y) // CLEARANCE_STEP, int(x) // CLEARANCE_STEP] >= room:
+                return spot
+        return None

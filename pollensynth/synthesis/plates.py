@@ -24,9 +24,13 @@ class Plate:
         """A random square that is mostly lit, in a random one of its eight orientations."""
         cells = -(-side // CLEARANCE_STEP)
         spare = (np.array(self.pixels.shape[:2]) - side) // CLEARANCE_STEP
-        corners = rng.integers(spare + 1, size=(16, 2))
-        lit = [np.mean(self.clearance[y : y + cells : 4, x : x + cells : 4] > 0) for y, x in corners]
-        y, x = corners[np.argmax(np.minimum(lit, MIN_LIT_SHARE))]
+        corners = (rng.random((16, 2)) * (spare + 1)).astype(int).tolist()
+
+        def lit(corner: list[int]) -> float:
+            part = self.clearance[corner[0] :: 4, corner[1] :: 4][: cells // 4, : cells // 4]
+            return np.count_nonzero(part) / part.size
+
+        y, x = next((each for each in corners if lit(each) >= MIN_LIT_SHARE), None) or max(corners, key=lit)
         top, left = y * CLEARANCE_STEP, x * CLEARANCE_STEP
         parts = [
             self.pixels[top : top + side, left : left + side],

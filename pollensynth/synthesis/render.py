@@ -1,10 +1,12 @@
 """Drawing one scene."""
 
+import cmath
 import math
 from functools import cache
 
 import cv2
 import numpy as np
+import orjson
 
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.masks import mask_polygons
@@ -23,6 +25,7 @@ MAX_DEBRIS_DENSITY = 4  # times its own
 DEBRIS_CLUSTERING = 0.3
 SMALLEST_DEBRIS = 0.25  # of the drawn pieces, in grain sizes
 STAIN_SPREAD = 0.15  # log standard deviation of the optical density, between scenes and again within one
+DENSITY_STEP = 0.01
 DEFOCUS_SHARE = 0.3
 MAX_DEFOCUS = 0.025  # blur radius, as a share of the grain's size
 MAX_NOISE = 2.0  # standard deviation in grey levels
@@ -36,8 +39,8 @@ def render_scene(
     """The scene's pixels, grains and debris. They depend on the arguments alone."""
     rng = np.random.default_rng([seed, plan.number])
     window = plate.window(side, rng)
-    layout = Layout(side, window.clearance, rng)
-    stain = rng.lognormal(0, STAIN_SPREAD)
+    layout = Layout(side, window.clearance, len(plan.pastes) + plan.drawn_debris, rng)
+    log_stain = rng.normal(0, STAIN_SPREAD)
     # Grains of one taxon are alike in size, so within a scene they take one place in their size range.
     places = {paste.cutout.label: rng.random() for paste in plan.pastes}
     instances, debris = [], []
@@ -52,52 +55,57 @@ def render_scene(
         if centre is not None:
             patch, x, y = sprite.draw(pose, centre)
             effect = (
-                _vary(patch, pose.size_px, stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
+                _vary(patch, pose.size_px, log_stain, rng) if paste.cutout.label else _vary_debris(patch, rng)
             )
             _blend(window.pixels, effect, x, y, paste.cutout.facts.dark_field)
             if paste.cutout.label:
-                instances += _label(paste, patch[..., 3], x, y, side)
+                instances += _label(paste, patch, x, y, side)
             else:
-                debris += _debris_box(IMPURITY, patch[..., 3], x, y, side)
+                debris += _debris_box(IMPURITY, patch, x, y, side)
     for number in rng.integers(PIECES, size=plan.drawn_debris).tolist():
         sprite, largest, kind = drawn_piece(number)
         pose = _random_pose((SMALLEST_DEBRIS * plan.grain_px, largest * plan.grain_px), rng.random(), rng)
         if (centre := layout.place(sprite.radii_at(pose), DEBRIS_CLUSTERING, insist=False)) is not None:
             patch, x, y = sprite.draw(pose, centre)
             _blend(window.pixels, cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB), x, y, dark_field=False)
-            debris += _debris_box(kind, patch[..., 3], x, y, side)
+            debris += _debris_box(kind, patch, x, y, side)
     return _photograph(window.pixels, rng), instances, tuple(debris)
 
 
 def _random_pose(size_range: tuple[float, float], place: float, rng: np.random.Generator) -> Pose:
     smallest, largest = size_range
-    size_px = smallest * (largest / smallest) ** place * math.exp(rng.uniform(-SIZE_JITTER, SIZE_JITTER))
-    stretch = math.exp(rng.uniform(0, MAX_STRETCH))
-    first, second = (_rotation(angle) for angle in rng.uniform(0, 2 * math.pi, 2))
-    return Pose(size_px, first @ np.diag([stretch, (1 if rng.random() < 0.5 else -1) / stretch]) @ second)
+    jitter, stretch, first, second, mirror = rng.random(5).tolist()
+    size_px = smallest * (largest / smallest) ** place * math.exp((2 * jitter - 1) * SIZE_JITTER)
+    along = cmath.rect(math.cosh(stretch * MAX_STRETCH), math.tau * first)
+    across = cmath.rect(math.sinh(stretch * MAX_STRETCH), math.tau * second)
+    return Pose(size_px, along, across) if mirror < 0.5 else Pose(size_px, across, along)
 
 
-def _rotation(angle: float) -> np.ndarray:
-    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+@cache
+def _curve(steps: int, shadows_only: bool = False) -> np.ndarray:
+    """The table that multiplies optical density by exp(`steps` × DENSITY_STEP)."""
+    power = np.where(shadows_only & (_LEVELS > UNITY), 1, math.exp(steps * DENSITY_STEP))
+    return np.minimum(UNITY * (_LEVELS / UNITY) ** power + 0.5, 255).astype(np.uint8)
 
 
-def _vary(patch: np.ndarray, size_px: float, stain: float, rng: np.random.Generator) -> np.ndarray:
+def _vary(patch: np.ndarray, size_px: float, log_stain: float, rng: np.random.Generator) -> np.ndarray:
     """The grain's effect with its own stain strength and focus."""
-    curve = UNITY * (_LEVELS / UNITY) ** (stain * rng.lognormal(0, STAIN_SPREAD))
-    effect = cv2.LUT(cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB), np.minimum(curve + 0.5, 255).astype(np.uint8))
+    curve = _curve(round(rng.normal(log_stain, STAIN_SPREAD) / DENSITY_STEP))
+    effect = cv2.LUT(cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB), curve)
     if rng.random() < DEFOCUS_SHARE:
-        return cv2.GaussianBlur(effect, (0, 0), size_px * MAX_DEFOCUS * rng.uniform(0.2, 1))
+        return cv2.GaussianBlur(effect, (0, 0), size_px * MAX_DEFOCUS * (0.2 + 0.8 * rng.random()))
     return effect
 
 
 def _vary_debris(patch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A few pieces must stand for all the dirt of other slides, so they take any density and tint."""
-    density = np.log(np.maximum(patch[..., :3], 1) / np.float32(UNITY))
     if rng.random() < 0.5:
-        density = density.mean(axis=2, keepdims=True) * np.sort(rng.lognormal(0, 0.3, 3))
+        grey, tint = cv2.cvtColor(patch, cv2.COLOR_RGBA2GRAY), sorted(rng.normal(0, 0.3, 3).tolist())
+        effect = cv2.merge([cv2.LUT(grey, _curve(round(each / DENSITY_STEP))) for each in tint])
+    else:
+        effect = cv2.cvtColor(patch, cv2.COLOR_RGBA2RGB)
     # Only shadows deepen: a highlight would turn into a lamp.
-    density = np.where(density < 0, density * MAX_DEBRIS_DENSITY ** rng.random(), density)
-    return cv2.convertScaleAbs(np.exp(density), alpha=UNITY)
+    return cv2.LUT(effect, _curve(round(math.log(MAX_DEBRIS_DENSITY) * rng.random() / DENSITY_STEP), True))
 
 
 def _inside(patch: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, int, int]:
@@ -114,21 +122,31 @@ def _blend(scene: np.ndarray, effect: np.ndarray, x: int, y: int, dark_field: bo
         cv2.multiply(under, effect, dst=under, scale=1 / UNITY)
 
 
-def _label(paste: Paste, coverage: np.ndarray, x: int, y: int, side: int) -> list[Instance]:
+def _mask(patch: np.ndarray) -> np.ndarray:
+    return cv2.threshold(cv2.extractChannel(patch, 3), 127, 1, cv2.THRESH_BINARY)[1]
+
+
+def _label(paste: Paste, patch: np.ndarray, x: int, y: int, side: int) -> list[Instance]:
     """The box and the mask, measured on the pixels as they were pasted."""
-    mask, x, y = _inside((coverage > 127).view(np.uint8), x, y, side)
+    mask, x, y = _inside(whole := _mask(patch), x, y, side)
     left, top, width, height = cv2.boundingRect(mask)
     if not width or paste.cutout.label is None:
         return []
-    margin = paste.box_margin * math.sqrt(np.count_nonzero(coverage > 127) * 4 / math.pi)
-    x0, y0 = max(x + left - margin, 0), max(y + top - margin, 0)
-    x1, y1 = min(x + left + width + margin, side), min(y + top + height + margin, side)
-    region = Region(paste.cutout.label, (x0, y0, x1, y1), mask_polygons(mask, x, y))
-    return [Instance(region, cv2.countNonZero(mask), paste.cutout.origin, paste.group)]
+    margin = paste.box_margin * math.sqrt(cv2.countNonZero(whole) * 4 / math.pi)
+    mask, x, y = mask[top : top + height, left : left + width], x + left, y + top
+    box = (
+        max(x - margin, 0),
+        max(y - margin, 0),
+        min(x + width + margin, side),
+        min(y + height + margin, side),
+    )
+    outline = orjson.dumps(mask_polygons(mask, x, y), option=orjson.OPT_SERIALIZE_NUMPY)
+    region = Region(paste.cutout.label, box)
+    return [Instance(region, cv2.countNonZero(mask), paste.cutout.origin, paste.group, outline.decode())]
 
 
-def _debris_box(kind: str, coverage: np.ndarray, x: int, y: int, side: int) -> list[Region]:
-    mask, x, y = _inside((coverage > 127).view(np.uint8), x, y, side)
+def _debris_box(kind: str, patch: np.ndarray, x: int, y: int, side: int) -> list[Region]:
+    mask, x, y = _inside(_mask(patch), x, y, side)
     left, top, width, height = cv2.boundingRect(mask)
     return [Region(kind, (x + left, y + top, x + left + width, y + top + height))] if width else []
 
@@ -136,7 +154,8 @@ def _debris_box(kind: str, coverage: np.ndarray, x: int, y: int, side: int) -> l
 def _photograph(scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One exposure, white balance and sensor noise, over grains and background alike."""
     gains = rng.lognormal(0, 0.08) * rng.lognormal(0, 0.02, 3)
-    scene = cv2.transform(scene, np.diag(gains))
+    # OpenCV is six times slower with a matrix that is exactly diagonal.
+    scene = cv2.transform(scene, np.diag(gains) + 1e-5)
     x, y = rng.integers(_NOISE_SLACK, size=2)
     noise = _noise(len(scene))[y : y + len(scene), x : x + len(scene)]
     weight = rng.uniform(0, MAX_NOISE) / _NOISE_SPREAD

@@ -16,7 +16,7 @@ from pollensynth.synthesis.plates import clean_plate
 from pollensynth.synthesis.render import render_scene
 from pollensynth.synthesis.scale import Scale
 
-SCENES_PER_JOB = 200
+JOBS, SCENES_PER_JOB = 32, (100, 1000)
 
 
 def write_scenes(
@@ -30,13 +30,13 @@ def write_scenes(
 
 def batch_by_backdrop(plans: list[ScenePlan]) -> list[list[ScenePlan]]:
     """Cleaning a photo costs as much as dozens of scenes, so the scenes on it are drawn together."""
-    by_backdrop = defaultdict(list)
+    by_backdrop, most = defaultdict(list), int(np.clip(len(plans) // JOBS, *SCENES_PER_JOB))
     for plan in plans:
         by_backdrop[plan.backdrop.image.origin].append(plan)
     return [
-        shared[start : start + SCENES_PER_JOB]
+        shared[start : start + most]
         for shared in by_backdrop.values()
-        for start in range(0, len(shared), SCENES_PER_JOB)
+        for start in range(0, len(shared), most)
     ]
 
 

@@ -2,27 +2,38 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from pollensynth.grains.outline import Ellipse
 from pollensynth.grains.store import UNITY, StoredCut
-from pollensynth.images import resize, scaled_size, size_of
+from pollensynth.images import scaled_size, size_of
 
 # Outside the outline, as shares of the grain's size: the diffraction rim is kept, then fades out.
 RIM, FADED = 0.025, 0.09
 BEARINGS = 48
 _NOTHING = (UNITY, UNITY, UNITY, 0)
 _TURN = np.linspace(0, 2 * np.pi, BEARINGS, endpoint=False)
-_UNIT_CIRCLE = np.array([np.cos(_TURN), np.sin(_TURN)])
+DIRECTIONS = np.exp(1j * _TURN)
+_MIRRORED = DIRECTIONS.conj()
+LARGEST_POSE = 1.15  # of the largest planned size, with jitter and stretch
 
 
-@dataclass(frozen=True)
-class Pose:
+def bearings_of(offsets: np.ndarray) -> np.ndarray:
+    """The nearest of BEARINGS to each x + iy."""
+    turns = np.arctan2(offsets.imag, offsets.real)
+    return (turns * (BEARINGS / (2 * np.pi)) + (BEARINGS + 0.5)).astype(int) % BEARINGS
+
+
+class Pose(NamedTuple):
+    """It maps z to along·z + across·z̄, keeping areas: a rotation, perhaps a mirror, and a slight stretch."""
+
     size_px: float
-    turn: np.ndarray  # a 2×2 map that keeps areas: a rotation, perhaps a mirror, and a slight stretch
+    along: complex
+    across: complex
 
 
 @dataclass(frozen=True)
@@ -34,24 +45,30 @@ class Sprite:
     radii: np.ndarray  # from the centre to the outline at each of BEARINGS, in grain sizes
 
     def radii_at(self, pose: Pose) -> np.ndarray:
-        x, y = pose.turn @ (self.radii * _UNIT_CIRCLE) * pose.size_px
-        return np.interp(_TURN, np.arctan2(y, x), np.hypot(x, y), period=2 * np.pi)
+        size_px, along, across = pose
+        hand = 1 if abs(along) > abs(across) else -1
+        sources = hand * along.conjugate() * DIRECTIONS - hand * across * _MIRRORED
+        return self.radii[bearings_of(sources)] * size_px / np.abs(sources)
 
-    def draw(self, pose: Pose, centre: np.ndarray) -> tuple[np.ndarray, int, int]:
+    @cached_property
+    def reach(self) -> float:
+        return float(self.radii.max()) + FADED
+
+    def draw(self, pose: Pose, centre: complex) -> tuple[np.ndarray, int, int]:
         """A patch of the scene that holds the grain, and the x and y of its top left corner."""
-        halvings = int(np.clip(2 * math.log2(self.size_px / pose.size_px), 0, len(self.levels) - 1))
-        level = self.levels[halvings]
-        zoom = pose.size_px / self.size_px * np.divide(size_of(self.levels[0]), size_of(level))
-        linear = pose.turn * zoom
-        reach = math.ceil((self.radii.max() + FADED) * pose.size_px * np.linalg.norm(pose.turn, 2)) + 3
-        corner = centre.astype(int) - reach
-        shift = centre - corner - linear @ ((np.array(size_of(level)) - 1) / 2)
-        transform = np.column_stack([linear, shift])
-        patch = cv2.warpAffine(level, transform, (2 * reach + 1, 2 * reach + 1), borderValue=_NOTHING)
-        return patch, int(corner[0]), int(corner[1])
+        size_px, along, across = pose
+        level = self.levels[min(max(int(2 * math.log2(self.size_px / size_px)), 0), len(self.levels) - 1)]
+        (full_width, full_height), (width, height) = size_of(self.levels[0]), size_of(level)
+        right = (along + across) * size_px / self.size_px * full_width / width
+        down = (along - across) * 1j * size_px / self.size_px * full_height / height
+        reach = math.ceil(self.reach * size_px * (abs(along) + abs(across))) + 3
+        x, y = int(centre.real) - reach, int(centre.imag) - reach
+        shift = centre - complex(x, y) - right * (width - 1) / 2 - down * (height - 1) / 2
+        transform = np.array([[right.real, down.real, shift.real], [right.imag, down.imag, shift.imag]])
+        return cv2.warpAffine(level, transform, (2 * reach + 1, 2 * reach + 1), borderValue=_NOTHING), x, y
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=4096)
 def load_sprite(stored: StoredCut, largest_px: float) -> Sprite:
     return make_sprite(*stored.load(), largest_px)
 
@@ -59,25 +76,33 @@ def load_sprite(stored: StoredCut, largest_px: float) -> Sprite:
 def make_sprite(effect: np.ndarray, mask: np.ndarray, largest_px: float) -> Sprite:
     """`largest_px` is the largest size that it will be drawn at; finer detail is dropped to save memory."""
     size_px = math.sqrt(math.prod(cv2.boundingRect(mask)[2:]))
-    scale = min(1, 1.3 * largest_px / size_px)
+    scale = min(1, LARGEST_POSE * largest_px / size_px)
     size = scaled_size(size_of(mask), scale)
     size_px *= scale
-    image = centred(_faded(resize(effect, size), resize(mask * np.uint8(255), size), size_px), size_px)
-    levels = [image]
+    image = cv2.merge([effect, mask * np.uint8(255)])
+    levels = [centred(_faded(_shrunk(image, size), size_px), size_px)]
     while min(levels[-1].shape[:2]) > 24 and len(levels) < 6:
-        levels.append(resize(image, scaled_size(size_of(image), 0.5 ** (len(levels) / 2))))
-    return Sprite(levels, size_px, outline_radii(image[..., 3]) / size_px)
+        levels.append(_shrunk(levels[0], scaled_size(size_of(levels[0]), 0.5 ** (len(levels) / 2))))
+    return Sprite(levels, size_px, outline_radii(levels[0][..., 3]) / size_px)
 
 
-def _faded(effect: np.ndarray, coverage: np.ndarray, size_px: float) -> np.ndarray:
+def _shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Linear steps of at most a half alias little, and take a tenth of the time of averaging areas."""
+    while image.shape[1] > 2 * size[0]:
+        image = cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2))
+    return cv2.resize(image, size)
+
+
+def _faded(image: np.ndarray, size_px: float) -> np.ndarray:
+    coverage = cv2.extractChannel(image, 3)
     outside = cv2.distanceTransform((coverage < 128).astype(np.uint8), cv2.DIST_L2, 5)
     weight = np.clip((FADED - outside / size_px) / (FADED - RIM), 0, 1)
     # The margin must also have faded where the crop ends, or a straight edge would show.
     y, x = (np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5 for side in coverage.shape)
     to_border = np.minimum(y[:, None], x).astype(np.float32)
     weight *= to_border / (to_border + outside)
-    faded = UNITY + (effect.astype(np.float32) - UNITY) * weight[..., None]
-    return np.dstack([cv2.convertScaleAbs(faded), coverage])
+    faded = cv2.blendLinear(image, np.full_like(image, UNITY), weight, 1 - weight)
+    return cv2.insertChannel(coverage, faded, 3)
 
 
 def centred(image: np.ndarray, size_px: float) -> np.ndarray:
