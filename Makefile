@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: .venv/installed
 
@@ -22,3 +22,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/synthesis.py --recipe demo
+	$(BIN)/python benchmarks/scoring.py --images 1000
+	$(BIN)/python benchmarks/scale.py --crops 1000 --scenes 500
+	$(BIN)/pollensynth model compare hieraedgenet-n yolo11n yolo12n

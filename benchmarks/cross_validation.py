@@ -2,7 +2,8 @@
 
     python benchmarks/cross_validation.py OUT [--source pollen73s] [--size 224] [--views 2]
 
-Each grain is cut out and set on plain grey, so that its slide says nothing of its species. Needs scikit-learn.
+Each grain is cut out and set on plain grey, so that its slide says nothing of its species.
+Needs scikit-learn.
 """
 
 import argparse

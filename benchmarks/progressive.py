@@ -82,7 +82,9 @@ def pipeline_row(name: str, out: Path) -> str:
     [sample] = count(run, TEST_PHOTOS, out / f"counts-{name}", **options)
     seconds, fate = time.process_time() - started, fates(sample.frames)
     cells = [fate[each] for each in ("right", UNKNOWN, "misnamed", "missed", "false")]
-    return f"{fate['right'] / fate.total():.1%} | {' | '.join(map(str, cells))} | {sample.pollen_sum} | {seconds:.0f}"
+    return " | ".join(
+        map(str, [f"{fate['right'] / fate.total():.1%}", *cells, sample.pollen_sum, round(seconds)])
+    )
 
 
 def localiser_row(name: str, out: Path) -> str:

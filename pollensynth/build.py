@@ -1,17 +1,18 @@
 """The build: recipe, sources, cut-outs, split, synthesis, one COCO set."""
 
+import shutil
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import orjson
 
+from pollensynth.cluster import on_cluster
 from pollensynth.dataset.annotations import as_annotations, write_annotations
 from pollensynth.dataset.folder import DEFAULT_PARENT, Dataset, open_dataset
-from pollensynth.dataset.grain_counts import count_grains
 from pollensynth.dataset.manifest import describe_build, splits_of
 from pollensynth.dataset.report import write_report
-from pollensynth.dataset.staging import staged
+from pollensynth.dataset.staging import drafts_of, staged
 from pollensynth.errors import UserError
 from pollensynth.grains.harvest import Harvest, harvest
 from pollensynth.recipe import Recipe, Split, load_recipe
@@ -25,11 +26,14 @@ from pollensynth.splitting.groups import (
     find_groups,
     label_clashes,
 )
+from pollensynth.storage import code_digest, no_room, room_in, text_digest
 from pollensynth.synthesis.picture import Picture
 from pollensynth.synthesis.plan import ScenePlan, plan_scenes
 from pollensynth.synthesis.scale import Scale, choose_scale
 from pollensynth.synthesis.scenes import write_scenes
 from pollensynth.synthesis.tiles import TiledPhoto, plan_tiles, write_tiles
+
+SCENE_BYTES_PER_PX, GRAIN_BYTES = 0.3, 1500  # on the high side; a grain is in a receipt and a COCO file
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,16 @@ def build(
     out: str | Path | None = None,
     workers: int | None = None,
     strict: bool = False,
+    cluster: str | None = None,
 ) -> Dataset:
     """Build a recipe into `out`, by default data/<name>. The bytes do not depend on `workers`.
 
-    With `strict`, an optional source that cannot be had is an error.
+    With `strict`, an optional source that cannot be had is an error. `cluster` is a Dask scheduler's address.
     """
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    return build_planned(recipe, Path(out or DEFAULT_PARENT / recipe.name), workers, strict)[0]
+    out = Path(out or DEFAULT_PARENT / recipe.name)
+    with on_cluster(cluster, [source.path for source in recipe.sources if source.path], out):
+        return build_planned(recipe, out, workers, strict)[0]
 
 
 def build_planned(
@@ -65,29 +72,51 @@ def build_planned(
 ) -> tuple[Dataset, BuildPlan]:
     _refuse_nesting(recipe, out)
     with staged(out) as root:
+        _refuse_full_disk(recipe, out)
         plan = plan_build(recipe, workers, strict)
-        images = root / "images"
+        draft = _draft_folder(recipe, plan, out)
         for split in splits_of([tile for photo in plan.photos for _, tile in photo.tiles]):
-            (images / split).mkdir(parents=True)
-        tiles = write_tiles(plan.photos, images, workers)
-        scenes = write_scenes(plan.scenes, plan.scale, recipe, images, workers)
-        pictures = tiles + scenes
-        for split in splits_of(pictures):
-            write_annotations(root, split, pictures, plan.collection, recipe)
-        skipped = plan.collection.skipped + plan.found.skipped + plan.assignment.skipped
-        notes = label_clashes(plan.collection.images, plan.duplicates) + _crowding(plan.scenes, scenes)
-        manifest = describe_build(recipe, plan.collection, plan.found, plan.scale, pictures, skipped, notes)
-        manifest["duplicates"] = [asdict(duplicate) for duplicate in plan.duplicates]
-        grains = count_grains(plan.collection.images, plan.scenes, pictures, plan.duplicates)
-        for name, row in manifest["classes"].items():
-            row["grains"] = grains[name]
-        (root / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
-        names = plan.collection.class_names
-        splits = {split: as_annotations(root, split, pictures, names) for split in splits_of(pictures)}
-        write_report(
-            root / "report.html", recipe.name, splits, manifest=manifest, rejected=plan.found.rejected
-        )
+            (draft / "images" / split).mkdir(parents=True, exist_ok=True)
+        tiles = write_tiles(plan.photos, draft / "images", workers)
+        scenes = write_scenes(plan.scenes, plan.scale, recipe, draft / "images", workers)
+        _describe(root, draft, recipe, plan, tiles, scenes)
+        (draft / "images").rename(root / "images")
     return open_dataset(out), plan
+
+
+def _draft_folder(recipe: Recipe, plan: BuildPlan, out: Path) -> Path:
+    """It holds the images of an unfinished build of the very same inputs, if there was one."""
+    inputs = recipe.model_dump_json(), plan.collection.class_names, plan.collection.images
+    draft = drafts_of(out) / text_digest(code_digest(), *inputs)[:16]
+    for other in set(draft.parent.glob("*")) - {draft}:
+        shutil.rmtree(other, ignore_errors=True)
+    return draft
+
+
+def _describe(
+    root: Path, draft: Path, recipe: Recipe, plan: BuildPlan, tiles: list[Picture], scenes: list[Picture]
+) -> None:
+    """Write the annotations, the manifest and the report."""
+    pictures, collection = tiles + scenes, plan.collection
+    for split in splits_of(pictures):
+        write_annotations(root, split, pictures, collection, recipe)
+    skipped = collection.skipped + plan.found.skipped + plan.assignment.skipped
+    notes = label_clashes(collection.images, plan.duplicates) + _crowding(plan.scenes, scenes)
+    manifest = describe_build(
+        recipe, collection, plan.found, plan.scale, plan.scenes, plan.duplicates, pictures, skipped, notes
+    )
+    (root / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+    splits = {
+        split: as_annotations(draft, split, pictures, collection.class_names) for split in splits_of(pictures)
+    }
+    write_report(root / "report.html", recipe.name, splits, manifest=manifest, rejected=plan.found.rejected)
+
+
+def _refuse_full_disk(recipe: Recipe, out: Path) -> None:
+    spec = recipe.synthesis
+    needed = spec.images * (SCENE_BYTES_PER_PX * spec.size**2 + GRAIN_BYTES * sum(spec.grains) / 2)
+    if needed - sum(path.stat().st_size for path in drafts_of(out).rglob("*.jpg")) > room_in(out):
+        raise no_room(f"{spec.images:,} scenes (about {needed / 1e9:,.1f} GB)", out)
 
 
 def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False) -> BuildPlan:

@@ -1,6 +1,7 @@
 """The one image reader and writer. Pixels are upright RGB uint8 of shape (height, width, 3)."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,9 @@ _TURNS = {
     8: (True, False, True),
 }
 Turn = tuple[bool, bool, bool]
+
+# Pillow warns at half of the size that it refuses. Stitched photos are that large.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -69,7 +73,10 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError:
         raise UnreadableImage(path, "not an image") from None
-    except (OSError, EOFError, ValueError, SyntaxError, cv2.error, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
+        raise UnreadableImage(path, f"larger than {limit:.0f} megapixels, the most for a photo") from None
+    except (OSError, EOFError, ValueError, SyntaxError, cv2.error) as error:
         raise UnreadableImage(path, f"unreadable ({getattr(error, 'strerror', None) or error})") from None
 
 

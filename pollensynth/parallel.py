@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
 
+from pollensynth import cluster
 from pollensynth.console import track
 
 Job = TypeVar("Job")
@@ -22,7 +23,9 @@ warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarnin
 def parallel_map(
     function: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None, description: str
 ) -> Iterator[Result]:
-    """Results in the order of `jobs`. `workers=None` uses every core."""
+    """Results in the order of `jobs`. `workers=None` uses every core, or the cluster if there is one."""
+    if (connected := cluster.current.get()) and workers != 1:
+        return track(connected.map(function, jobs), description, len(jobs))
     processes = (workers or cpu_count()) if len(jobs) > 1 else 1
     results = Parallel(processes, return_as="generator")(delayed(function)(job) for job in jobs)
     return track(results, description, len(jobs))

@@ -89,9 +89,9 @@ class ConflictSpec(Settings):
 
 
 class SynthesisSpec(Settings):
-    images: NonNegativeInt = 2000
+    images: int = Field(2000, ge=0, le=999_999)
     size: int = Field(640, ge=64, le=4096)
-    grains: tuple[NonNegativeInt, PositiveInt] = (0, 30)
+    grains: tuple[NonNegativeInt, Annotated[int, Field(gt=0, le=2000)]] = (0, 30)
     imbalance: float = Field(50, ge=1)
     grain_px: Annotated[float, Field(ge=8)] | None = 64
     um_per_px: PositiveFloat | None = None

@@ -3,6 +3,7 @@
 import copy
 import difflib
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pollensynth.errors import UserError
 from pollensynth.storage import shipped_dir
+
+MOST_BYTES, MOST_VALUES = 1_000_000, 500_000
 
 
 class Settings(BaseModel):
@@ -56,6 +59,8 @@ def load_settings(model: type[S], path: Path, overrides: Sequence[str] = (), **d
 
 def read_settings(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """Read `path`, and apply `key.subkey=value` overrides."""
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path}: larger than {MOST_BYTES // 1000} kB, the most for a recipe or a config.")
     values = _parse(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected lines of the form `key: value`.")
@@ -83,6 +88,18 @@ def validate_settings(model: type[S], values: dict[str, Any], path: Path) -> S:
 class _UniqueKeyLoader(yaml.SafeLoader):
     """PyYAML keeps only the last of two equal keys, which would drop a source in silence."""
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases of aliases can stand for billions of values."""
+        pending = [node]
+        for _ in range(MOST_VALUES):
+            if not pending:
+                return super().construct_document(node)
+            if isinstance(each := pending.pop(), yaml.CollectionNode):
+                pending += each.value if isinstance(each, yaml.SequenceNode) else chain(*each.value)
+            if len(pending) > MOST_VALUES:
+                break
+        raise RecursionError
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -102,6 +119,10 @@ def _parse(content: bytes | str, where: str) -> Any:
         raise UserError(
             f"{where}{line}: not valid YAML: {error.problem}. "
             "Indent with plain spaces, and put text that has a backslash or a colon in single quotes."
+        ) from None
+    except RecursionError:
+        raise UserError(
+            f"{where}: nested too deeply, or its aliases stand for over {MOST_VALUES:,} values."
         ) from None
     except yaml.YAMLError:
         raise UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None

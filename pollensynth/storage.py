@@ -3,13 +3,19 @@
 import hashlib
 import os
 import re
+import shutil
 import unicodedata
 import uuid
 from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from pollensynth.errors import UserError
+
+RESERVE_BYTES = 200_000_000  # of a disk, never used
 _UNSAFE_IN_NAME = re.compile(
     r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
 )
@@ -27,10 +33,13 @@ def shipped_dir(name: str) -> Path:
     return in_wheel if in_wheel.is_dir() else package.parent / name
 
 
-def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
-    """With `durable` a power cut leaves no half either, which takes some milliseconds."""
+def write_atomically(path: Path, content: bytes, durable: bool = False, via: Path | None = None) -> None:
+    """With `durable` a power cut leaves no half either, which takes some milliseconds.
+
+    `via` is the folder that the unfinished file stands in, by default the file's own.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = (via or path.parent) / f".{uuid.uuid4().hex}.partial"
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -38,8 +47,37 @@ def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
-    finally:
+    except BaseException as error:
         partial.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename = str(path)  # a full disk names no file
+        raise
+
+
+def room_in(folder: Path) -> int:
+    """The bytes that may be written there. It need not exist yet."""
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    return shutil.disk_usage(existing).free - RESERVE_BYTES
+
+
+def no_room(what: object, folder: Path) -> UserError:
+    other = "set POLLENSYNTH_CACHE" if folder.is_relative_to(cache_dir()) else "set --out"
+    return UserError(
+        f"{what}: would fill the disk that holds {folder}. "
+        f"Free some space, or {other} to a folder on a larger disk."
+    )
+
+
+def library_versions() -> dict[str, str]:
+    """Of those that a build's bytes depend on."""
+    return {name: version(name) for name in ("pollensynth", "numpy", "opencv-python-headless", "pillow")}
+
+
+@cache
+def code_digest() -> str:
+    """Equal where the same inputs give the same bytes."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"), key=Path.as_posix)
+    return text_digest(library_versions(), *(path.read_text("utf-8") for path in sources))
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:

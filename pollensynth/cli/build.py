@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from pollensynth.cli.options import Overrides, RecipeName, Strict, Workers
+from pollensynth.cli.options import Cluster, Overrides, RecipeName, Strict, Workers
 
 
 def build(
@@ -14,10 +14,11 @@ def build(
     workers: Workers = None,
     overrides: Overrides = None,
     strict: Strict = False,
+    cluster: Cluster = None,
 ) -> None:
     """Fetch, cut out, split, synthesise and merge into a COCO set."""
     from pollensynth.build import build
     from pollensynth.dataset.summary import summarise
     from pollensynth.recipe import load_recipe
 
-    print(summarise(build(load_recipe(recipe, overrides or ()), out, workers, strict)))
+    print(summarise(build(load_recipe(recipe, overrides or ()), out, workers, strict, cluster)))

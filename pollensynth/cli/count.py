@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from pollensynth.cli.options import Classifiers, Device, Filter, GrainPx, Localiser, Model, Taxa, UmPerPx
+from pollensynth.cli.options import (
+    Classifiers,
+    Cluster,
+    Device,
+    Filter,
+    GrainPx,
+    Localiser,
+    Model,
+    Taxa,
+    UmPerPx,
+)
 
 if TYPE_CHECKING:
     from pollensynth.counting.tally import SampleCount
@@ -47,6 +57,7 @@ def count(
     coco: Annotated[bool, Option("--coco", help="Also write a COCO set, to correct and build on.")] = False,
     compiled: Annotated[bool, Option("--compile", help="Compile the network first, for long jobs.")] = False,
     device: Device = None,
+    cluster: Cluster = None,
 ) -> None:
     """Count pollen on photos, z-stacks and whole slides."""
     from pollensynth.console import say
@@ -73,6 +84,7 @@ def count(
         coco=coco,
         device=device,
         compiled=compiled,
+        cluster=cluster,
     )
     print("\n\n".join(_as_text(sample, UNITS.get(method or "")) for sample in samples if sample.frames))
     for sample in samples:

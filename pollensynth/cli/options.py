@@ -28,3 +28,4 @@ Taxa = Annotated[
     list[str] | None, Option(metavar="A,B", help="Ask only these classifiers, such as those in season.")
 ]
 Localiser = Annotated[bool, Option(help="Without one, RUN is the classifiers', and they look everywhere.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to share the work out.")]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from pollensynth.cluster import on_cluster
 from pollensynth.console import say, track
 from pollensynth.counting.outputs import Outputs, unchanged_results
 from pollensynth.counting.quantities import Sampling
+from pollensynth.counting.remote import Remote
 from pollensynth.counting.samples import PLANE_PATTERN, Sample, find_samples
 from pollensynth.counting.scales import Scales
 from pollensynth.counting.scan import Scanner
@@ -41,11 +43,12 @@ def count(
     coco: bool = False,
     device: str | None = None,
     compiled: bool = False,
+    cluster: str | None = None,
 ) -> list[SampleCount]:
     """Count each slide and each folder of photos, and write the results into `out`.
 
     A sample that cannot be counted comes back with its `fault`. If none can be, that is an error.
-    The same call after a kill goes on from the last finished block.
+    The same call after a kill goes on from the last finished block. `cluster` is a Dask scheduler's address.
     """
     run, out, sampling = Path(run), Path(out), sampling or Sampling()
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(each) for each in inputs]
@@ -67,6 +70,18 @@ def count(
     )
     scanner = Scanner(finder, jobs / settings, skip_blank)
     with staged(out, unchanged_results, "a folder of counts that pollensynth wrote") as root:
+        if cluster:
+            remote = Remote(
+                run.resolve(),
+                stages.absolute(),
+                device,
+                compiled,
+                card.thresholds.grain,
+                scanner.progress,
+                skip_blank,
+            )
+            with on_cluster(cluster, [*paths, run], out):
+                remote.scan_all(samples, scales)
         outputs = Outputs(root, samples, card, pictures, coco)
         results = [_count_sample(sample, scales, scanner, outputs) for sample in samples]
         if not any(result.frames for result in results):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -33,6 +33,9 @@ class Frame:
     @property
     def path(self) -> Path:
         return self.planes[0][0]
+
+    def absolute(self) -> "Frame":
+        return replace(self, planes=tuple((path.resolve(), page) for path, page in self.planes))
 
 
 class Reader(Protocol):

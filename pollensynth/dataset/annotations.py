@@ -85,7 +85,7 @@ def as_annotations(root: Path, split: str, pictures: list[Picture], class_names:
 def _debris(picture: Picture) -> dict[str, Any]:
     pieces = defaultdict(list)
     for piece in picture.debris:
-        x0, y0, x1, y1 = piece.box_xyxy
+        x0, y0, x1, y1 = map(int, piece.box_xyxy)
         pieces[piece.label].append([x0, y0, x1 - x0, y1 - y0])
     return {"debris": pieces} if pieces else {}
 
@@ -101,7 +101,7 @@ def _annotation(
         # COCO gives every crowd a class. An ignored label has none, so it borrows its neighbours'.
         "category_id": class_ids.get(region.label) or _likeliest_class(picture, class_ids),
         "bbox": [x0, y0, x1 - x0, y1 - y0],
-        "area": round(instance.area, 2),
+        "area": round(float(instance.area), 2),
         "iscrowd": int(region.crowd),
         "origin": instance.origin,
         "group": instance.group,

@@ -67,7 +67,7 @@ class Dataset:
         return file_digest(annotation_file(self.root, "train"))
 
     def read(self, split: str) -> Annotations:
-        return read_coco(annotation_file(self.root, split), self.root / "images" / split)
+        return read_coco(annotation_file(self.root, split), self.root / "images" / split, outlines=False)
 
 
 def open_dataset(root: Path) -> Dataset:

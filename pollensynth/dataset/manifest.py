@@ -1,21 +1,22 @@
 """The record of a build: what went in, what came out, and what was left out."""
 
+import statistics
 from collections import Counter, defaultdict
 from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 from pollensynth.dataset.folder import FORMAT, FORMAT_VERSION
+from pollensynth.dataset.grain_counts import count_grains
 from pollensynth.errors import Skipped
 from pollensynth.grains.harvest import Harvest
 from pollensynth.recipe import Recipe
 from pollensynth.sources.source import Collection
-from pollensynth.storage import text_digest
+from pollensynth.splitting.groups import Duplicate
+from pollensynth.storage import library_versions, text_digest
 from pollensynth.synthesis.picture import Picture
+from pollensynth.synthesis.plan import ScenePlan
 from pollensynth.synthesis.scale import Scale
-
-_LIBRARIES = ("pollensynth", "numpy", "opencv-python-headless", "pillow")
 
 
 def describe_build(
@@ -23,19 +24,23 @@ def describe_build(
     collection: Collection,
     found: Harvest,
     scale: Scale,
+    plans: list[ScenePlan],
+    duplicates: list[Duplicate],
     pictures: list[Picture],
     skipped: list[Skipped],
     notes: list[str],
 ) -> dict[str, Any]:
     checksums = [source.provenance["checksum"] for source in collection.sources]
     classes = _class_table(collection.class_names, found, pictures)
+    grains = count_grains(collection.images, plans, pictures, duplicates)
+    margins = [paste.box_margin for plan in plans for paste in plan.pastes if paste.cutout.label]
     images: Counter[tuple[str, bool]] = Counter((picture.split, picture.synthetic) for picture in pictures)
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "recipe": recipe.model_dump(mode="json"),
-        "libraries": {name: version(name) for name in _LIBRARIES},
+        "libraries": library_versions(),
         "sources": [
             {
                 "name": source.spec.name,
@@ -53,7 +58,9 @@ def describe_build(
             split: {"real": images[split, False], "synthetic": images[split, True]}
             for split in splits_of(pictures)
         },
-        "classes": classes,
+        "box_margin": statistics.median(margins or [0]),
+        "classes": {name: row | {"grains": grains[name]} for name, row in classes.items()},
+        "duplicates": [asdict(duplicate) for duplicate in duplicates],
         "notes": [*collection.notes, *notes, *_gaps(classes, recipe)],
         "skipped": [asdict(entry) for entry in skipped],
         "rejected": [

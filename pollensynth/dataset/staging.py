@@ -22,6 +22,12 @@ def _built_files(root: Path) -> set[Path]:
     return own_files(root) if is_dataset(root) else set()
 
 
+def drafts_of(destination: Path) -> Path:
+    """For work in a `staged` block that the next attempt can use. It goes only when the block succeeds."""
+    destination = destination.resolve()
+    return destination.with_name(f".{destination.name}.pollensynth") / "drafts"
+
+
 @contextmanager
 def staged(
     destination: Path, replaceable: Replaceable = _built_files, what: str = "a dataset that pollensynth built"
@@ -31,7 +37,7 @@ def staged(
     `destination` must be new, empty or `what`: a folder with `replaceable` files.
     """
     destination = destination.resolve()
-    workshop = destination.with_name(f".{destination.name}.pollensynth")
+    workshop = drafts_of(destination).parent
     # The workers of a killed build may live on for a while, and must not write into this one.
     new, old = workshop / f"new-{uuid.uuid4().hex}", workshop / "old"
     _refuse_foreign(destination, replaceable, what)
@@ -47,6 +53,7 @@ def staged(
         _settle(destination, old, replaceable)
         new.mkdir()
         yield new
+        shutil.rmtree(drafts_of(destination), ignore_errors=True)
         (new / OUTPUT_MARK).touch()
         _refuse_foreign(destination, replaceable, what)
         if destination.exists():
@@ -55,7 +62,8 @@ def staged(
     finally:
         try:
             _settle(destination, old, replaceable)
-            shutil.rmtree(workshop, ignore_errors=True)
+            if not drafts_of(destination).exists():
+                shutil.rmtree(workshop, ignore_errors=True)
         finally:
             lock.release()
 

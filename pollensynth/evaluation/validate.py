@@ -69,7 +69,7 @@ def validate(
         )
     if stages and not data:
         _refuse_other_sets(stages, finder.card)
-    annotations = read_coco(file)
+    annotations = read_coco(file, outlines=False)
     if annotations.skipped:
         first = annotations.skipped[0]
         raise UserError(

@@ -1,6 +1,7 @@
 """COCO detection files."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,19 @@ from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, r
 from pollensynth.formats.splits import split_named
 
 
-def read_coco(path: Path, image_folder: Path | None = None, trail: Trail | None = None) -> Annotations:
+def read_coco(
+    path: Path, image_folder: Path | None = None, trail: Trail | None = None, outlines: bool = True
+) -> Annotations:
     """Read a COCO file, or all those below a folder, into the frame of the upright images.
 
     Without `image_folder`, images are looked for beside and below the file, and in `../images/<split>/`.
+    Without `outlines` only the boxes are kept, in a fifth of the memory.
     """
     finder = ImageFinder(image_folder.absolute() if image_folder else image_root(path))
     records, class_names = [], []
     for file in annotation_files(path, ".json"):
         with noting(trail, file), parsing(file, "COCO"):
-            document = json.loads(file.read_bytes())
+            document = load_json(file, outlines)
             if path.is_dir() and not is_coco(document):
                 continue
             records += _records(document, file, finder, trail)
@@ -31,6 +35,16 @@ def read_coco(path: Path, image_folder: Path | None = None, trail: Trail | None 
             f"{path}: no JSON file here lists COCO images. Check the source's `path` and `format`."
         )
     return assemble(records, finder.root, dict.fromkeys(class_names), trail=trail)
+
+
+def load_json(file: Path, outlines: bool) -> Any:
+    return json.loads(file.read_bytes(), object_hook=None if outlines else _without_outline)
+
+
+def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
+    if entry.get("bbox"):
+        entry.pop("segmentation", None)
+    return entry
 
 
 def is_coco(document: Any) -> bool:
@@ -57,6 +71,7 @@ def _records(document: dict[str, Any], file: Path, finder: ImageFinder, trail: T
         raise ValueError("it is a bare list, like a file of predictions, with no images or categories")
     categories, images = _by_id(document, "categories"), _by_id(document, "images")
     regions: dict[str, list[Region]] = {key: [] for key in images}
+    labels = cache(lambda key: nonblank(categories[key]["name"]))
     for entry in document["annotations"]:
         image = images.get(_id(entry.get("image_id")), {}).get("file_name")
         where = f"{file}, annotation {entry.get('id', '')}, in {image or 'no image'}" if trail else file
@@ -64,7 +79,7 @@ def _records(document: dict[str, Any], file: Path, finder: ImageFinder, trail: T
             for key, known in ("category_id", categories), ("image_id", images):
                 if _id(entry[key]) not in known:
                     raise ValueError(f"an annotation has the {key} {entry[key]}, which is not listed")
-            label = nonblank(categories[_id(entry["category_id"])]["name"])
+            label = labels(_id(entry["category_id"]))
             regions[_id(entry["image_id"])].append(_region(entry, label))
     return [
         Record(

@@ -31,7 +31,7 @@ def mask_polygons(mask: np.ndarray, x: int, y: int) -> list[np.ndarray]:
         doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(2 * x + 1, 2 * y + 1)
     )
     for contour in contours[0]:
-        corners = contour >> 1
+        corners = contour // 2
         simpler = cv2.approxPolyDP(corners, 0.8, closed=True)
         polygons.append((simpler if len(simpler) > 2 else corners).ravel())
     return polygons

@@ -14,7 +14,9 @@ from pollensynth.grains.store import Findings, Ground, StoredCut, read_findings
 from pollensynth.parallel import parallel_map
 from pollensynth.recipe import Recipe
 from pollensynth.sources.source import SourceImage
-from pollensynth.storage import text_digest
+from pollensynth.storage import cache_dir, no_room, room_in, text_digest
+
+CACHE_BYTES_PER_FILE = 100_000  # of a typical crop, with its fingerprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,8 @@ def harvest(images: list[SourceImage], recipe: Recipe, workers: int | None = Non
     jobs = [Job.of(image, pasting=recipe.synthesis.images > 0) for image in images]
     known = {job.entry: findings for job in jobs if (findings := read_findings(job.entry))}
     missing = {job.entry: job for job in jobs if job.entry not in known}
+    if (needed := CACHE_BYTES_PER_FILE * len(missing)) > room_in(cache_dir()):
+        raise no_room(f"The cut-outs of {len(missing):,} files (about {needed / 1e9:,.1f} GB)", cache_dir())
     known.update(
         zip(missing, parallel_map(examine, list(missing.values()), workers, "Cutting out"), strict=True)
     )

@@ -37,6 +37,10 @@ class Stages:
     taxa: Sequence[str] = ()  # only these classifiers are asked; an entry may list several, with commas
     localiser: bool = True  # without one, the run is the classifiers', and they look at every window
 
+    def absolute(self) -> "Stages":
+        first, last = (run and Path(run).resolve() for run in (self.filter, self.classifiers))
+        return Stages(first, last, tuple(self.taxa), self.localiser)
+
     def digest(self) -> tuple[object, ...]:
         runs = (run and file_digest(weights_of(run)) for run in (self.filter, self.classifiers))
         return *runs, tuple(self.taxa), self.localiser

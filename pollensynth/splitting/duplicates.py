@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,7 @@ Likeness = Literal["identical", "copy", "re-shot"]
 Pair = tuple[int, int, Likeness]
 
 _INDEXED_KEYPOINTS = {("crop",): 64, ("boxes", "field"): 400}  # crops meet crops, and photos meet photos
+MOST_KEYPOINTS = 1_280_000  # in one index, which then takes about 0.6 GB
 _MATCHING_CODE = ("duplicates", "copies", "reshots", "keypoint_index", "neighbours", "texture")
 _PAIRS = TypeAdapter(list[Pair])
 
@@ -29,7 +31,7 @@ class Comparison:
 
 
 def compare(subjects: Sequence[Subject], workers: int | None = None) -> Comparison:
-    """The result depends on neither `workers` nor the files' names."""
+    """The result depends on neither `workers` nor, until there are too many to index at once, on names."""
     first: dict[str, int] = {}
     pairs: list[Pair] = []
     for position, subject in enumerate(subjects):
@@ -49,7 +51,7 @@ def compare(subjects: Sequence[Subject], workers: int | None = None) -> Comparis
 
 def _remembered_pairs(subjects: list[Subject], workers: int | None) -> list[Pair]:
     code = (file_digest(Path(__file__).with_stem(module)) for module in _MATCHING_CODE)
-    key = text_digest(*code, *((subject.entry.name, subject.bare) for subject in subjects))
+    key = text_digest(*code, *((subject.entry.name, subject.bare, subject.place) for subject in subjects))
     memo = cache_dir() / "duplicates" / f"{key}.json"
     try:
         return _PAIRS.validate_json(memo.read_bytes())
@@ -63,14 +65,29 @@ def _near_pairs(subjects: list[Subject], workers: int | None) -> list[Pair]:
     copies, reshots = set(similar_thumbnails(subjects)), set()
     for kinds, keypoints in _INDEXED_KEYPOINTS.items():
         pool = [position for position, subject in enumerate(subjects) if subject.grains in kinds]
-        members = [subjects[position] for position in pool]
-        # Where a new focus leaves few keypoints to vote with, the framing is often much the same.
-        found = reshot_candidates(members, keypoints) + similar_thumbnails(members, 2, max_gap=1)
-        reshots |= {(pool[a], pool[b]) for a, b in found}
+        shards = _shards(pool, subjects, MOST_KEYPOINTS // keypoints)
+        members = [[subjects[position] for position in shard] for shard in shards]
+        proposed = parallel_map(partial(_proposals, keypoints=keypoints), members, workers, "Searching")
+        reshots |= {
+            (shard[a], shard[b]) for shard, found in zip(shards, proposed, strict=True) for a, b in found
+        }
     candidates = sorted(copies | reshots)
     jobs = [(subjects[a], subjects[b], (a, b) in copies, (a, b) in reshots) for a, b in candidates]
     verdicts = parallel_map(_judge, jobs, workers, "Comparing")
     return [(a, b, verdict) for (a, b), verdict in zip(candidates, verdicts, strict=True) if verdict]
+
+
+def _shards(pool: list[int], subjects: list[Subject], most: int) -> list[list[int]]:
+    """Runs of at most `most`, by taxon and then by name. Any two within a quarter of a run share one."""
+    ordered = sorted(pool, key=lambda position: subjects[position].place)
+    overlap = most // 4
+    starts = range(0, max(len(pool) - overlap, 1), most - overlap)
+    return [sorted(ordered[start : start + most]) for start in starts]
+
+
+def _proposals(members: list[Subject], keypoints: int) -> list[tuple[int, int]]:
+    # Where a new focus leaves few keypoints to vote with, the framing is often much the same.
+    return reshot_candidates(members, keypoints) + similar_thumbnails(members, 2, max_gap=1)
 
 
 def _judge(job: tuple[Subject, Subject, bool, bool]) -> Likeness | None:

@@ -38,6 +38,7 @@ class Subject:
     grains: Grains | None = None
     boxes: tuple[Box, ...] = ()
     bare: bool = False  # it shows no grain
+    place: tuple[str, ...] = ()  # sorting by this brings likely re-shots together
 
     @cached_property
     def entry(self) -> Path:

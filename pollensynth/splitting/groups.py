@@ -29,7 +29,10 @@ def find_duplicates(images: list[SourceImage], workers: int | None = None) -> li
 def _subject(image: SourceImage) -> Subject:
     bare = image.kind == "photo" and not image.regions
     boxes = tuple(region.box_xyxy for region in image.regions)
-    return Subject(image.path, image.digest, image.size, None if bare else _GRAINS[image.kind], boxes, bare)
+    place = image.label or min((grain.label for grain in image.grains), default=""), image.origin
+    return Subject(
+        image.path, image.digest, image.size, None if bare else _GRAINS[image.kind], boxes, bare, place
+    )
 
 
 def find_groups(images: list[SourceImage], duplicates: Sequence[Duplicate]) -> dict[str, str]:

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pollensynth.images import encode_jpeg
-from pollensynth.parallel import parallel_map
 from pollensynth.recipe import Recipe
 from pollensynth.synthesis.picture import Picture
 from pollensynth.synthesis.plan import ScenePlan
 from pollensynth.synthesis.plates import clean_plate
+from pollensynth.synthesis.receipts import write_pictures
 from pollensynth.synthesis.render import render_scene
 from pollensynth.synthesis.scale import Scale
 
@@ -23,9 +22,9 @@ def write_scenes(
     plans: list[ScenePlan], scale: Scale, recipe: Recipe, folder: Path, workers: int | None = None
 ) -> list[Picture]:
     """Write each scene to `folder/<split>/`."""
-    write = partial(_write_batch, scale=scale, recipe=recipe, folder=folder)
-    batches = parallel_map(write, batch_by_backdrop(plans), workers, "Pasting")
-    return sorted((picture for batch in batches for picture in batch), key=lambda picture: picture.file_name)
+    draw = partial(draw_batch, scale=scale, recipe=recipe)
+    pictures = write_pictures(draw, batch_by_backdrop(plans), folder, workers, "Pasting")
+    return sorted(pictures, key=lambda picture: picture.file_name)
 
 
 def batch_by_backdrop(plans: list[ScenePlan]) -> list[list[ScenePlan]]:
@@ -49,11 +48,3 @@ def draw_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe) -> Iterator
         pixels, instances, debris = render_scene(plan, plate, spec.size, spec.clustering, recipe.seed)
         name, size = f"scene-{plan.number:06}.jpg", (spec.size, spec.size)
         yield Picture(name, plan.split, size, True, photo.source, photo.origin, instances, debris), pixels
-
-
-def _write_batch(plans: list[ScenePlan], scale: Scale, recipe: Recipe, folder: Path) -> list[Picture]:
-    pictures = []
-    for picture, pixels in draw_batch(plans, scale, recipe):
-        (folder / picture.split / picture.file_name).write_bytes(encode_jpeg(pixels))
-        pictures.append(picture)
-    return pictures

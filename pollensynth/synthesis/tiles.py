@@ -1,18 +1,18 @@
 """Real photos at the scale of the scenes, tiled where they are larger."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pollensynth.boxes import MIN_VISIBLE_SHARE, as_boxes, box_areas, crop_boxes
 from pollensynth.formats.annotations import Region
-from pollensynth.images import encode_jpeg, read_rgb, scaled_size
-from pollensynth.parallel import parallel_map
+from pollensynth.images import read_rgb, scaled_size
 from pollensynth.sources.source import SourceImage
 from pollensynth.splitting.assign import Assignment
 from pollensynth.synthesis.picture import Instance, Picture
+from pollensynth.synthesis.receipts import write_pictures
 from pollensynth.synthesis.scale import Scale
 from pollensynth.tiling import Window, is_black, tile_windows
 
@@ -60,16 +60,12 @@ def _instances(image: SourceImage, boxes: np.ndarray, window: Window, group: str
 
 def write_tiles(photos: list[TiledPhoto], folder: Path, workers: int | None = None) -> list[Picture]:
     """Write each tile to `folder/<split>/`."""
-    written = parallel_map(partial(_write_photo, folder=folder), photos, workers, "Tiling photos")
-    return [picture for pictures in written for picture in pictures]
+    return write_pictures(_cut_up, photos, folder, workers, "Tiling")
 
 
-def _write_photo(photo: TiledPhoto, folder: Path) -> list[Picture]:
+def _cut_up(photo: TiledPhoto) -> Iterator[tuple[Picture, np.ndarray]]:
     pixels = read_rgb(photo.path, photo.size)
-    pictures = []
     for (x0, y0, x1, y1), picture in photo.tiles:
         tile = pixels[y0:y1, x0:x1]
         if picture.instances or len(photo.tiles) == 1 or not is_black(tile):
-            (folder / picture.split / picture.file_name).write_bytes(encode_jpeg(tile))
-            pictures.append(picture)
-    return pictures
+            yield picture, tile

@@ -39,7 +39,7 @@ def train_classifiers(
         **examples.card(Design(architecture="one-vs-rest"), config.size).model_dump(),
         backbones=list(config.backbones),
         views=config.views,
-        box_margin=cropping.box_margin(images),
+        box_margin=dataset.manifest.get("box_margin", 0),
     )
     card.thresholds = Thresholds(grain=config.claim, named=config.claim)
     card.training = {"config": config.model_dump(mode="json"), "seed": seed}

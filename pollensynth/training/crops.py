@@ -104,16 +104,3 @@ def bare_patches(images: list[AnnotatedImage], grain_px: float, rng: np.random.G
 
     found = [patch for patch, _ in zip(patches(), range(BACKGROUNDS), strict=False)]
     return np.array(found, np.uint8).reshape(-1, side, side, 3)
-
-
-def box_margin(images: list[AnnotatedImage]) -> float:
-    """How much larger than their outlines the pasted grains' boxes are, on each side."""
-    pasted = [
-        region for image in images[:200] + images[-200:] if image.synthetic for region in image.regions or ()
-    ]
-    ratios = [
-        (region.box_xyxy[2] - region.box_xyxy[0]) / (np.ptp(region.segmentation[0][::2]) + 1)
-        for region in pasted
-        if isinstance(region.segmentation, list) and region.segmentation
-    ]
-    return max(0, float(np.median(ratios or [1]) - 1) / 2)

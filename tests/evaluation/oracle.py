@@ -26,7 +26,7 @@ def coco_precisions(images):
     }
     coco.createIndex()
     scorer = COCOeval(coco, coco.loadRes(results), "bbox")
-    scorer.params.maxDets = [10_000]
+    scorer.params.maxDets, scorer.params.areaRng = [10_000], scorer.params.areaRng[:1]
     scorer.evaluate()
     scorer.accumulate()
     precision = scorer.eval["precision"][:, :, :, 0, 0].mean(axis=1)

@@ -44,7 +44,7 @@ def _subject(inventory: Inventory, path: Path, reshots: bool) -> Subject:
     boxes = tuple(region.box_xyxy for region in inventory.upright.get(path, ()))
     boxes = tuple(box for box in boxes if 0 < box[2] - box[0] <= size[0] and 0 < box[3] - box[1] <= size[1])
     if reshots and boxes and not records[0].synthetic:
-        return Subject(path, digest, size, "boxes", boxes)
+        return Subject(path, digest, size, "boxes", boxes, place=(*inventory.labels(path)[:1], path.name))
     return Subject(path, digest, size, bare=not any(record.regions for record in records))
 
 

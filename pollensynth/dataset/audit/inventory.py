@@ -1,6 +1,5 @@
 """Everything that a set's files claim, with nothing repaired or left out."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from pollensynth.dataset.folder import annotation_file, is_dataset, open_dataset
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.assemble import Record, Trail
-from pollensynth.formats.coco import read_coco
+from pollensynth.formats.coco import load_json, read_coco
 from pollensynth.formats.finder import image_root
 from pollensynth.formats.voc import read_voc
 from pollensynth.formats.yolo import read_yolo
@@ -52,7 +51,9 @@ def take_inventory(path: Path) -> Inventory:
     if format is None or format not in _READERS:
         raise UserError(f"{path}: holds no COCO, YOLO or VOC annotations. Give the folder of such a set.")
     if manifest:
-        parts = [read_coco(annotation_file(root, s), root / "images" / s, trail) for s in manifest["images"]]
+        parts = [
+            read_coco(annotation_file(root, s), root / "images" / s, trail, False) for s in manifest["images"]
+        ]
     else:
         parts = [_READERS[format](path.absolute(), trail=trail)]
     records = defaultdict(list)
@@ -68,8 +69,16 @@ def take_inventory(path: Path) -> Inventory:
         dict(records),
         {image.path: image.regions or () for part in parts for image in part.images},
         {image: splits or {UNSPLIT} for image, splits in memberships(root, format, trail.records).items()},
-        {file: json.loads(file.read_bytes()) for file in coco_files},
+        {file: _identities(load_json(file, outlines=False)) for file in coco_files},
     )
+
+
+def _identities(document: dict[str, Any]) -> dict[str, Any]:
+    """Without the boxes, which the records hold."""
+    for entry in (*document["annotations"], *document["images"]):
+        for key in ("bbox", "area", "debris") if isinstance(entry, dict) else ():
+            entry.pop(key, None)
+    return document
 
 
 def _format_of(path: Path) -> str | None:

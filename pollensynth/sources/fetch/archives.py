@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
@@ -10,24 +9,13 @@ from typing import Any
 
 from pollensynth.console import progress_bar
 from pollensynth.errors import UserError
+from pollensynth.storage import no_room, room_in
 
 ARCHIVE_SUFFIX = re.compile(r"\.(zip|rar|7z|tgz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
-RESERVE_BYTES = 200_000_000  # of the disk, never used
 FREE_EXPANSION_BYTES = 500_000_000  # any archive may grow to this size,
 MAX_EXPANSION = 100  # or by this factor, which is far more than images compress
 BLOCK_BYTES = 1 << 16
 MEMBER_OVERHEAD_BYTES = 4096  # an empty file takes room too
-
-
-def room_in(folder: Path) -> int:
-    return shutil.disk_usage(folder).free - RESERVE_BYTES
-
-
-def no_room(what: object, folder: Path) -> UserError:
-    return UserError(
-        f"{what}: would fill the disk that holds {folder}. "
-        "Free some space, or set POLLENSYNTH_CACHE to a folder on a larger disk."
-    )
 
 
 def path_inside(folder: Path, name: str, container: object) -> Path:

@@ -11,7 +11,6 @@ from requests import Response
 from rich.filesize import decimal
 
 from pollensynth.console import progress_bar
-from pollensynth.sources.fetch.archives import no_room, room_in
 from pollensynth.sources.fetch.hosts import HostedFile
 from pollensynth.sources.fetch.web import (
     HostError,
@@ -21,7 +20,7 @@ from pollensynth.sources.fetch.web import (
     send,
     with_retries,
 )
-from pollensynth.storage import write_atomically
+from pollensynth.storage import no_room, room_in, write_atomically
 
 CHUNK_BYTES = 1 << 16
 
