@@ -14,7 +14,7 @@ from pollensynth.extras import import_extra
 from pollensynth.storage import cache_dir, code_digest
 
 CONNECT_SECONDS = 10
-MOST_TASKS = 2000  # small jobs go in batches, as each task costs the scheduler about a millisecond
+TASKS_PER_THREAD = 24  # small jobs go in batches, as each task costs some milliseconds
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Cluster:
 
     def map(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
         """Results in order. Dask gives the jobs of a worker that dies to the others."""
-        size, code = len(jobs) // MOST_TASKS + 1, code_digest()
+        threads = max(2, sum(self.client.nthreads().values()))
+        size, code = len(jobs) // (TASKS_PER_THREAD * threads) + 1, code_digest()
         tasks = [
             self.client.submit(_Batch(function, jobs[start : start + size], self.shared, code), pure=False)
             for start in range(0, len(jobs), size)
