@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import struct
 import subprocess
@@ -19,7 +20,8 @@ from pollensynth.counting.count import count
 from pollensynth.dataset.staging import drafts_of
 from pollensynth.errors import UnreadableImage, UserError
 from pollensynth.images import read_rgb
-from pollensynth.recipe import load_recipe
+from pollensynth.recipe import Recipe, load_recipe
+from pollensynth.sources.drawn import drawn_folder
 from pollensynth.storage import file_digest
 from tests.command import COMMAND, pollensynth
 from tests.counting.discs import write_slide
@@ -194,3 +196,24 @@ def test_a_worker_with_other_code_is_refused(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("pollensynth.cluster.code_digest", lambda: "newer")
     with pytest.raises(UserError, match="another pollensynth"):
         build(load_recipe("demo", [SCENES]), tmp_path / "set", cluster=cluster.scheduler_address)
+
+
+def test_a_rebuild_cuts_and_hashes_nothing_but_sees_a_file_that_changed(tmp_path, monkeypatch):
+    crops = shutil.copytree(drawn_folder() / "grains" / "drawn-spiny", tmp_path / "crops" / "spiny")
+    monkeypatch.setattr("pollensynth.sources.probes.SETTLED_NS", 0)
+
+    def checksum(scenes):
+        sources = [{"format": "folders", "path": crops.parent}, {"use": "drawn-backgrounds"}]
+        recipe = Recipe(sources=sources, synthesis={"images": scenes, "size": 192})
+        return build(recipe, tmp_path / "set", 1).manifest["sources"][0]["checksum"]
+
+    first = checksum(2)
+    with monkeypatch.context() as patch:
+        for step in "sources.probes._probe", "grains.harvest.examine", "splitting.duplicates.extract":
+            patch.setattr(f"pollensynth.{step}", None)
+        assert checksum(3) == first
+    stat, content = (crops / "00.jpg").stat(), bytearray((crops / "00.jpg").read_bytes())
+    content[-10] ^= 1
+    (crops / "00.jpg").write_bytes(content)
+    os.utime(crops / "00.jpg", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert checksum(3) != first

@@ -8,11 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pollensynth.boxes import as_boxes, grow_boxes
 from pollensynth.errors import UserError
 from pollensynth.evaluation.validate import validate
-from pollensynth.grains.shapes import box_mask
-from pollensynth.images import image_size, size_of
+from pollensynth.images import image_size
 from pollensynth.inference.explain import explain, grad_cam
 from pollensynth.inference.onnx import export_onnx
 from pollensynth.models.architectures import make_network
@@ -64,13 +62,24 @@ def test_a_target_out_of_reach_is_refused():
         prune_network(make_network(3, Design()), PruneTarget(flops=0.05), 64)
 
 
-def test_grad_cam_lies_on_the_grains(run, small_set, tmp_path):
+def test_grad_cam_of_a_linear_head_is_its_class_activation_map():
+    torch.manual_seed(0)
+    network = make_network(1, Design(architecture="tile-filter")).eval()
+    window = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    with torch.no_grad():
+        network.output.bias.zero_()
+        network.output.weight.abs_()
+        wanted = network(torch.tensor(window)[None]).class_logits.view(8, 8).relu().numpy()
+    wanted = cv2.resize(wanted, (64, 64))
+    for heat in grad_cam(network, window, 0.5):
+        assert np.allclose(heat, wanted / wanted.max(), atol=1e-3)
+
+
+def test_explain_shows_each_run_the_same_grain(run, small_set, tmp_path):
     image = next(each for each in small_set.read("val").images if len(each.regions) in (2, 3, 4))
     first, second = explain([run, run / "last.safetensors"], image.path, tmp_path / "cam.png", grain_px=40)
-    assert np.array_equal(first.window, second.window)
-    on_grains = box_mask(size_of(first.window), grow_boxes(as_boxes(first.found.boxes), 1.2)) > 0
-    for heat in first.backbone, first.head:
-        assert heat[on_grains].mean() > 2 * heat[~on_grains].mean()
+    assert np.array_equal(first.window, second.window) and len(first.found.boxes)
+    assert first.backbone.max() == first.head.max() == 1 and not np.allclose(first.backbone, first.head)
     assert min(image_size(tmp_path / "cam.png")) > 500
 
 

@@ -10,21 +10,19 @@ from typing import cast
 import numpy as np
 
 from pollensynth.boxes import as_boxes, box_areas, crop_boxes
-from pollensynth.errors import Skipped, UnreadableImage, UserError
+from pollensynth.errors import Skipped, UserError
 from pollensynth.formats.finder import image_root
-from pollensynth.images import image_size
-from pollensynth.parallel import parallel_map
 from pollensynth.recipe import SourceSpec, Split
 from pollensynth.sources.catalogue import Entry
 from pollensynth.sources.crops import matched_text
 from pollensynth.sources.labels import Labeller
 from pollensynth.sources.layouts import Listed, list_parts
+from pollensynth.sources.probes import probe_files
 from pollensynth.sources.source import SourceImage
-from pollensynth.storage import file_digest, text_digest
+from pollensynth.storage import text_digest
 
 _ROBOFLOW_COPY = re.compile(r"^(.+)\.rf\.\w+\.")  # augmented copies of one photo share this stem
 _SPARE_CROPS = 2  # times the cap, since some crops will fail to be cut out
-_FILES_WORTH_WORKERS = 5000
 
 
 class SourceReader:
@@ -41,9 +39,8 @@ class SourceReader:
         listed = [replace(item, label=self._spec.label or item.label) for item in listing.images]
         listed = self._sample(labeller.label(listed), seed)
         paths = [item.path for item in listed]
-        workers = workers if len(paths) > _FILES_WORTH_WORKERS else 1
         images = []
-        for probe, item in zip(parallel_map(_probe, paths, workers, self._spec.name), listed, strict=True):
+        for probe, item in zip(probe_files(paths, self._root, workers, self._spec.name), listed, strict=True):
             if isinstance(probe, str):
                 self._skip(item.path, probe)
             elif image := self._clip_boxes(self._describe(item, *probe)):
@@ -134,12 +131,3 @@ class SourceReader:
             self._skip(image.path, f"{lost} of its boxes, with no area inside the image")
         regions = (replace(image.regions[index], box_xyxy=tuple(boxes[index].tolist())) for index in kept)
         return replace(image, regions=tuple(regions))
-
-
-def _probe(path: Path) -> tuple[str, tuple[int, int]] | str:
-    """A file's digest and upright size, or why it has none."""
-    try:
-        size = image_size(path)
-    except UnreadableImage as error:
-        return error.reason
-    return file_digest(path), size
