@@ -15,6 +15,7 @@ from pollensynth.dataset.thumbnails import Thumbnail, cutout_thumbnail, draw_box
 from pollensynth.errors import UserError
 from pollensynth.grains.harvest import Cutout
 from pollensynth.grains.shapes import fit
+from pollensynth.parallel import read_ahead
 from pollensynth.recipe import Recipe, load_recipe
 from pollensynth.synthesis.picture import Picture
 from pollensynth.synthesis.scenes import batch_by_backdrop, draw_batch
@@ -56,8 +57,12 @@ def _accepted(plan: BuildPlan) -> dict[str, list[Thumbnail]]:
         kept = by_class[name]
         steps = np.linspace(0, len(kept) - 1, min(len(kept), CUTOUTS_PER_CLASS)).round().astype(int)
         title = f"{name}: {len(kept):,} kept, {rejected[name]:,} rejected"
-        rows[title] = [cutout_thumbnail(kept[step], CUTOUT_SIDE) for step in steps]
-    return rows
+        rows[title] = [kept[step] for step in steps]
+    return dict(zip(rows, read_ahead(_thumbnails, rows.values()), strict=True))
+
+
+def _thumbnails(cutouts: list[Cutout]) -> list[Thumbnail]:
+    return [cutout_thumbnail(cutout, CUTOUT_SIDE) for cutout in cutouts]
 
 
 def _rejected(cutouts: list[Cutout]) -> dict[str, list[Thumbnail]]:
@@ -74,8 +79,10 @@ def _scenes(plan: BuildPlan, recipe: Recipe) -> dict[str, list[Thumbnail]]:
     batches = interleave(batch_by_backdrop(plan.scenes), lambda b: (b[0].split, b[0].backdrop.image.source))
     batches = batches[:BACKDROPS]
     rows = defaultdict(list)
-    for batch in batches:
-        for picture, pixels in draw_batch(batch[: SCENES // len(batches)], plan.scale, recipe):
+    for drawn in read_ahead(
+        lambda own: [*draw_batch(own[: SCENES // len(batches)], plan.scale, recipe)], batches
+    ):
+        for picture, pixels in drawn:
             rows[f"{picture.split}, on {picture.origin}"].append(_scene_thumbnail(picture, pixels))
     return rows
 

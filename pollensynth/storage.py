@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 from pollensynth.errors import UserError
 
 RESERVE_BYTES = 200_000_000  # of a disk, never used
+_USER_CACHE = user_cache_path("pollensynth")
 _UNSAFE_IN_NAME = re.compile(
     r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
 )
@@ -23,7 +24,7 @@ _UNSAFE_IN_NAME = re.compile(
 
 def cache_dir() -> Path:
     """The per-user cache. POLLENSYNTH_CACHE moves it."""
-    return Path(os.environ.get("POLLENSYNTH_CACHE") or user_cache_path("pollensynth")).absolute()
+    return Path(os.environ.get("POLLENSYNTH_CACHE") or _USER_CACHE).absolute()
 
 
 def shipped_dir(name: str) -> Path:
