@@ -56,6 +56,11 @@ def test_a_slip_gets_a_message_that_names_it(load, text, overrides, message):
 def test_shipped_files_load_by_name_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert load_recipe("demo") == load_recipe("recipes/demo.yaml")
-    assert {load_config(path.stem).size for path in shipped_dir("train").glob("*.yaml")} == {192, 640}
+    assert {load_config(path.stem).size for path in shipped_dir("train").glob("*.yaml")} == {
+        96,
+        112,
+        192,
+        640,
+    }
     with pytest.raises(UserError, match="no such file"):
         load_recipe("mine/demo.yaml")

@@ -1,6 +1,8 @@
 """COCO detection files."""
 
 import json
+import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from pollensynth.formats.assemble import Record, Trail, assemble, noting
 from pollensynth.formats.finder import ImageFinder, annotation_files, image_root
 from pollensynth.formats.parsing import nonblank, number, parsing, pixel_size, region_around
 from pollensynth.formats.splits import split_named
+
+_BOX_KEYS = "id", "image_id", "category_id", "bbox", "iscrowd", "group"
 
 
 def read_coco(
@@ -25,7 +29,7 @@ def read_coco(
     records, class_names = [], []
     for file in annotation_files(path, ".json"):
         with noting(trail, file), parsing(file, "COCO"):
-            document = load_json(file, outlines)
+            document = json.loads(file.read_bytes(), object_hook=None if outlines else _without_outline)
             if path.is_dir() and not is_coco(document):
                 continue
             records += _records(document, file, finder, trail)
@@ -37,14 +41,18 @@ def read_coco(
     return assemble(records, finder.root, dict.fromkeys(class_names), trail=trail)
 
 
-def load_json(file: Path, outlines: bool) -> Any:
-    return json.loads(file.read_bytes(), object_hook=None if outlines else _without_outline)
-
-
 def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
-    if entry.get("bbox"):
-        entry.pop("segmentation", None)
-    return entry
+    """An annotation with only what a box needs. In a large set the rest takes gigabytes."""
+    return lean(entry, _BOX_KEYS) if entry.get("bbox") and "image_id" in entry else entry
+
+
+def lean(entry: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """With only `keys`, and one copy of each text."""
+    return {
+        key: sys.intern(value) if isinstance(value := entry[key], str) else value
+        for key in keys
+        if key in entry
+    }
 
 
 def is_coco(document: Any) -> bool:

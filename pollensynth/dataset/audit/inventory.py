@@ -1,7 +1,9 @@
 """Everything that a set's files claim, with nothing repaired or left out."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from pollensynth.dataset.folder import annotation_file, is_dataset, open_dataset
 from pollensynth.errors import UserError
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.assemble import Record, Trail
-from pollensynth.formats.coco import load_json, read_coco
+from pollensynth.formats.coco import lean, read_coco
 from pollensynth.formats.finder import image_root
 from pollensynth.formats.voc import read_voc
 from pollensynth.formats.yolo import read_yolo
@@ -19,6 +21,7 @@ from pollensynth.images import list_files
 from pollensynth.sources.detect import annotation_format
 
 UNSPLIT = "unsplit"
+_NAMING = "images", "annotations", "categories", "id", "image_id", "name", "file_name", "origin", "group"
 _READERS: dict[str | None, Any] = {"coco": read_coco, "yolo": read_yolo, "voc": read_voc}
 
 
@@ -32,7 +35,7 @@ class Inventory:
     records: dict[Path, list[Record]]  # by image
     upright: dict[Path, tuple[Region, ...]]  # by image, in its pixels, where the records allow it
     splits: dict[Path, set[str]]  # of every image, annotated or not
-    documents: dict[Path, dict[str, Any]]  # the COCO files
+    documents: dict[Path, dict[str, Any]]  # the COCO files, with only what names things
 
     def finding(self, kind: Fault | Note, files: list[Path], message: str) -> Finding:
         return Finding.about(kind, self.root, files, message)
@@ -69,16 +72,8 @@ def take_inventory(path: Path) -> Inventory:
         dict(records),
         {image.path: image.regions or () for part in parts for image in part.images},
         {image: splits or {UNSPLIT} for image, splits in memberships(root, format, trail.records).items()},
-        {file: _identities(load_json(file, outlines=False)) for file in coco_files},
+        {file: json.loads(file.read_bytes(), object_hook=partial(lean, keys=_NAMING)) for file in coco_files},
     )
-
-
-def _identities(document: dict[str, Any]) -> dict[str, Any]:
-    """Without the boxes, which the records hold."""
-    for entry in (*document["annotations"], *document["images"]):
-        for key in ("bbox", "area", "debris") if isinstance(entry, dict) else ():
-            entry.pop(key, None)
-    return document
 
 
 def _format_of(path: Path) -> str | None:
