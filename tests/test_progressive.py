@@ -196,6 +196,7 @@ def test_stages_in_the_wrong_place_are_named(run, tile_filter, classifiers, smal
             open_pipeline(first, stages)
     with pytest.raises(UserError, match="Did you mean 'resnet18'"):
         train(small_set.root, load_config("classifiers", ["backbones=[resnett18]"]), tmp_path / "typo")
+    assert not (tmp_path / "typo" / "unfinished.json").exists()
     other = shutil.copytree(tile_filter, tmp_path / "other")
     card = json.loads((other / "run.json").read_text())
     (other / "run.json").write_text(json.dumps(card | {"data": card["data"] | {"digest": "0"}}))

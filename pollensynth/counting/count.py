@@ -89,7 +89,7 @@ def count(
         for result in results:
             if result.frames:
                 add_up(result, {*card.not_pollen, marker}, marker, sampling)
-        outputs.finish(results, sampling, run.resolve())
+        outputs.finish(results, sampling, run.resolve(), stages.absolute())
     shutil.rmtree(jobs, ignore_errors=True)
     return results
 

@@ -17,6 +17,7 @@ from pollensynth.counting.report import Exhibits, write_report
 from pollensynth.counting.samples import Sample
 from pollensynth.counting.tally import UNKNOWN, FrameCount, Grain, SampleCount
 from pollensynth.images import encode_jpeg
+from pollensynth.inference.progressive import Stages
 from pollensynth.models.run import RunCard
 from pollensynth.parallel import read_ahead
 from pollensynth.spreadsheets import write_table
@@ -133,7 +134,7 @@ class Outputs:
             if number in shown:
                 exhibits.add_grain(number, grains[number], pixels)
 
-    def finish(self, samples: list[SampleCount], sampling: Sampling, run: Path) -> None:
+    def finish(self, samples: list[SampleCount], sampling: Sampling, run: Path, stages: Stages) -> None:
         root, unit = self.root, UNITS.get(sampling.method or "")
         write_table(root / "grains.csv", GRAIN_COLUMNS, self.rows)
         summary = [
@@ -157,6 +158,7 @@ class Outputs:
         files = {path.relative_to(root).as_posix(): _mark(path) for path in root.rglob("*") if path.is_file()}
         settings = {
             "run": str(run),
+            "stages": vars(stages),
             "thresholds": self.card.thresholds.model_dump(),
             "sampling": vars(sampling),
         }
@@ -168,4 +170,4 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _write_json(path: Path, document: object) -> None:
-    write_atomically(path, json.dumps(document).encode())
+    write_atomically(path, json.dumps(document, default=str).encode())

@@ -18,7 +18,7 @@ from pollensynth.inference.tile_filter import open_filter
 from pollensynth.models.classifiers import Classifiers, cut_crops, describe, load_classifiers
 from pollensynth.models.device import choose_device, tune_for_repeats
 from pollensynth.models.one_vs_rest import Fit, Kernels
-from pollensynth.models.run import RunCard, weights_of
+from pollensynth.models.run import RunCard, Thresholds, weights_of
 from pollensynth.settings import suggest
 from pollensynth.storage import file_digest
 from pollensynth.taxonomy import label_key
@@ -107,7 +107,7 @@ class TwoStage(Finder):
                 "um_per_px": found.um_per_px and found.um_per_px / zoom,
                 "class_sizes_px": [found.grain_px * zoom] * len(names),
                 "largest_grain_px": found.largest_grain_px * zoom,
-                "thresholds": found.thresholds.model_copy(update={"named": named.thresholds.named}),
+                "thresholds": Thresholds(grain=found.thresholds.grain, named=named.thresholds.named),
                 "data": found.data.model_copy(update={"factor": found.data.factor * zoom}),
             }
         )

@@ -32,6 +32,12 @@ def save_request(folder: Path, request: Request) -> None:
     write_atomically(folder / REQUEST, request.model_dump_json(indent=2).encode(), durable=True)
 
 
+def withdraw(folder: Path) -> None:
+    """If the run failed before it wrote anything, leave its folder free for the corrected command."""
+    if {path.name for path in folder.iterdir()} <= {REQUEST, LOCK}:
+        (folder / REQUEST).unlink(missing_ok=True)
+
+
 def stored_request(folder: Path, repeated: Request) -> Request:
     """A resumed run may repeat its first arguments, but not change them."""
     try:

@@ -69,8 +69,12 @@ def train(
         folder, request = processes.from_first(
             lambda: _claim(asked, Path(out) if out else None, resume, device, stack)
         )
-        if request:
-            _train(request, folder, processes)
+        try:
+            if request:
+                _train(request, folder, processes)
+        except UserError:
+            requests.withdraw(folder)
+            raise
         processes.from_first(lambda: _finish(folder))
     return load_classifiers(folder) if read_card(folder).architecture == "one-vs-rest" else load_run(folder)
 
