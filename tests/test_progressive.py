@@ -58,10 +58,9 @@ def counted(run, images, out, **stages):
     return Counter({row.name: row.count for row in sample.classes if row.count})
 
 
-def named(folder, image):
+def chances_on(folder, scenes):
     namer = Namer(load_classifiers(folder), (), CPU)
-    chances = namer(read_rgb(image.path), as_boxes([region.box_xyxy for region in image.regions]))
-    return [namer.card.class_names[index] for index in chances.argmax(axis=1)]
+    return np.vstack([namer(read_rgb(i.path), as_boxes([r.box_xyxy for r in i.regions])) for i in scenes])
 
 
 def test_a_localiser_learns_from_pollen_and_pasted_debris(small_set):
@@ -149,8 +148,10 @@ def test_a_taxon_is_added_by_its_grains_and_not_by_their_slide(classifiers, scen
     namer = Namer(load_classifiers(extended), (), CPU)
     [chances] = namer(draw(bare, (60, 60), 20), as_boxes([40, 40, 80, 80]))
     assert (namer.card.class_names[chances.argmax()], chances.max() > 0.5) == ("Tetrad a", True)
-    busiest = max(scenes, key=lambda image: len(image.regions))
-    assert named(extended, busiest) == named(classifiers, busiest)
+    old, new = (chances_on(each, scenes) for each in (classifiers, extended))
+    claimed = old.max(axis=1) > 0.5
+    assert claimed.mean() > 0.7 and np.array_equal(old[claimed].argmax(axis=1), new[claimed].argmax(axis=1))
+    assert new[:, -1].max() < 0.5
 
 
 def test_fine_tuning_changes_the_backbone_and_validates_on_other_grains(
@@ -162,8 +163,8 @@ def test_fine_tuning_changes_the_backbone_and_validates_on_other_grains(
     bank = tuned.bank
     assert set(bank.groups[bank.unseen].tolist()).isdisjoint(bank.groups[~bank.unseen].tolist())
     assert 0.05 < bank.unseen.float().mean() < 0.6
-    busiest = max(scenes, key=lambda image: len(image.regions))
-    assert np.mean(np.equal(named(tmp_path, busiest), [each.label for each in busiest.regions])) > 0.5
+    named = np.take(tuned.card.class_names, chances_on(tmp_path, scenes).argmax(axis=1))
+    assert np.mean(named == [region.label for image in scenes for region in image.regions]) > 0.5
 
 
 @pytest.mark.parametrize(("name", "features"), [("alexnet", 4096), ("densenet121", 1024)])

@@ -15,7 +15,7 @@ from pollensynth.synthesis.receipts import write_pictures
 from pollensynth.synthesis.render import render_scene
 from pollensynth.synthesis.scale import Scale
 
-JOBS, SCENES_PER_JOB = 32, (100, 1000)
+SCENES_PER_JOB = 1000
 
 
 def write_scenes(
@@ -29,13 +29,13 @@ def write_scenes(
 
 def batch_by_backdrop(plans: list[ScenePlan]) -> list[list[ScenePlan]]:
     """Cleaning a photo costs as much as dozens of scenes, so the scenes on it are drawn together."""
-    by_backdrop, most = defaultdict(list), int(np.clip(len(plans) // JOBS, *SCENES_PER_JOB))
+    by_backdrop = defaultdict(list)
     for plan in plans:
         by_backdrop[plan.backdrop.image.origin].append(plan)
     return [
-        shared[start : start + most]
+        shared[start : start + SCENES_PER_JOB]
         for shared in by_backdrop.values()
-        for start in range(0, len(shared), most)
+        for start in range(0, len(shared), SCENES_PER_JOB)
     ]
 
 
