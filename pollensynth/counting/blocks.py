@@ -43,7 +43,7 @@ class Block:
     def load(path: Path) -> "Block | None":
         try:
             return Block(**load_file(path))
-        except (FileNotFoundError, SafetensorError, TypeError):
+        except (FileNotFoundError, SafetensorError):
             return None
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 from pollensynth.cluster import on_cluster
@@ -24,7 +23,7 @@ from pollensynth.dataset.staging import staged
 from pollensynth.errors import Skipped, UnreadableImage, UserError
 from pollensynth.inference.progressive import Stages, open_pipeline
 from pollensynth.models.run import BEST_WEIGHTS
-from pollensynth.storage import cache_dir, file_digest, text_digest
+from pollensynth.storage import cache_dir, code_digest, file_digest, text_digest
 
 
 def count(
@@ -65,9 +64,7 @@ def count(
         _refuse_unscaled(samples, scales)
     jobs = cache_dir() / "counting" / text_digest(out.resolve())
     weights = file_digest(run if run.is_file() else run / BEST_WEIGHTS)
-    settings = text_digest(
-        version("pollensynth"), weights, card.thresholds.grain, skip_blank, stages.digest()
-    )
+    settings = text_digest(code_digest(), weights, card.thresholds.grain, skip_blank, stages.digest())
     scanner = Scanner(finder, jobs / settings, skip_blank)
     with staged(out, unchanged_results, "a folder of counts that pollensynth wrote") as root:
         if cluster:

@@ -75,7 +75,7 @@ class SlideReader:
         return self.slide.level_downsamples[self.slide.get_best_level_for_downsample(shrink * LEVEL_SLACK)]
 
     def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
-        x0, y0, x1, _y1 = window
+        x0, y0, x1, _ = window
         step = self.step((x1 - x0) / size[0])
         # A corner between two of the level's pixels is interpolated, which takes three times as long.
         left, top = (round(each / step) for each in (self.corner[0] + x0, self.corner[1] + y0))

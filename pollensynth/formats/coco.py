@@ -23,7 +23,7 @@ def read_coco(
     """Read a COCO file, or all those below a folder, into the frame of the upright images.
 
     Without `image_folder`, images are looked for beside and below the file, and in `../images/<split>/`.
-    Without `outlines` only the boxes are kept, in a fifth of the memory.
+    Without `outlines` only the boxes are kept, which saves most of the memory.
     """
     finder = ImageFinder(image_folder.absolute() if image_folder else image_root(path))
     records, class_names = [], []

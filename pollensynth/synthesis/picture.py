@@ -12,7 +12,7 @@ class Instance:
     area: float
     origin: str
     group: str
-    outline: str = "[]"  # COCO polygons as JSON, in a seventh of the memory of lists
+    outline: str = "[]"  # COCO polygons as JSON, which is far smaller than lists
 
 
 @dataclass(frozen=True, slots=True)
