@@ -1,4 +1,4 @@
-"""The figures in docs/split.md: python benchmarks/groups.py DATA
+"""The figures in docs/benchmarks.md: python benchmarks/groups.py DATA
 
 DATA holds the folders POLLEN73S, POLEN23E and CPD-1. The run uses one process and an empty cache.
 """
