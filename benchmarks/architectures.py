@@ -12,7 +12,6 @@ import statistics
 from pathlib import Path
 
 from held_out import GRAIN_PX, HERE
-from sampling import QUIET
 from transfer import TEST_PHOTOS
 
 from pollensynth.build import build
@@ -32,6 +31,7 @@ ABLATIONS = {
 TABLE = {"hieraedgenet": "cpu", "yolo11n": "yolo11n", "yolo12n": "yolo12n"}
 PRUNED = {"lamp": (0.69, 0.83), "unpruned": (1, 1)}  # the second has the same further training
 ABLATION_STEPS, TABLE_STEPS, SEEDS = 500, 2000, 3
+QUIET = ["check_images=2", "check_every=1000000", "classifier=null", "any_pollen=false"]
 
 
 def built(recipe: str, out: Path) -> Path:

@@ -16,39 +16,42 @@ status 1, or 2 for a wrong option. From [Python](python.md) it is a `pollensynth
 
 | Variable | Effect |
 |---|---|
-| `POLLENSYNTH_CACHE` | Moves [the cache](downloads.md#the-cache) |
-| `POLLENSYNTH_<HOST>_URL` | Names [a mirror](downloads.md#hosts) |
+| `POLLENSYNTH_CACHE`, `POLLENSYNTH_CACHE_GB` | [The cache](install.md#the-cache) and its limit |
+| `POLLENSYNTH_<HOST>_URL` | Names [a mirror](recipes-and-datasets.md#downloads) |
 """
 # Each command's page, and the function that it calls.
 GUIDES = {
-    "init": ("formats.md", "sources.first_recipe.init_recipe"),
-    "build": ("recipe.md", "build.build"),
-    "download": ("downloads.md", "sources.obtain.obtain_sources"),
-    "sources": ("downloads.md", "sources.catalogue.catalogue"),
-    "preview": ("looking.md#preview", "preview.preview"),
-    "check": ("check.md", "dataset.audit.check"),
-    "browse": ("looking.md#browse", "dataset.browse.to_fiftyone"),
-    "export": ("export.md", "dataset.export.export"),
-    "train": ("training.md", "training.train.train"),
-    "val": ("validation.md", "evaluation.validate.validate"),
-    "count": ("counting.md", "counting.count.count"),
-    "review": ("review.md", "review.server.review"),
-    "tally": ("review.md#tables", "counting.outputs.tally"),
-    "model info": ("network.md#hieraedgenet", "models.info.model_info"),
-    "model export": ("network.md#onnx", "inference.onnx.export_onnx"),
-    "model prune": ("network.md#pruning", "training.shrink.shrink"),
-    "model explain": ("network.md#grad-cam", "inference.explain.explain"),
-    "model compare": ("network.md#comparing", "evaluation.compare.compare"),
-    "model add-taxon": ("progressive.md#adding-a-taxon", "training.add_taxon.add_taxon"),
+    "init": ("train-your-own-model.md#write-a-recipe", "sources.first_recipe.init_recipe"),
+    "build": ("recipes-and-datasets.md", "build.build"),
+    "download": ("recipes-and-datasets.md#downloads", "sources.obtain.obtain_sources"),
+    "sources": ("../data/README.md", "sources.catalogue.catalogue"),
+    "preview": ("recipes-and-datasets.md#looking-at-a-set", "preview.preview"),
+    "check": ("recipes-and-datasets.md#checking-a-set", "dataset.audit.check"),
+    "browse": ("recipes-and-datasets.md#looking-at-a-set", "dataset.browse.to_fiftyone"),
+    "export": ("recipes-and-datasets.md#exporting-a-set", "dataset.export.export"),
+    "train": ("training-and-scoring.md", "training.train.train"),
+    "val": ("training-and-scoring.md#scoring-with-val", "evaluation.validate.validate"),
+    "count": ("counting-rules.md", "counting.count.count"),
+    "review": ("count-your-photos.md#review-and-name", "review.server.review"),
+    "tally": ("core-or-season.md", "counting.outputs.tally"),
+    "model info": ("method.md#the-networks", "models.info.model_info"),
+    "model export": ("training-and-scoring.md#the-model-commands", "inference.onnx.export_onnx"),
+    "model prune": ("training-and-scoring.md#the-model-commands", "training.shrink.shrink"),
+    "model explain": ("reproduce-the-papers.md#make-the-table-and-the-figures", "inference.explain.explain"),
+    "model compare": ("reproduce-the-papers.md#make-the-table-and-the-figures", "evaluation.compare.compare"),
+    "model add-taxon": ("training-and-scoring.md#the-model-commands", "training.add_taxon.add_taxon"),
+    "cache": ("install.md#the-cache", "cache.cache_contents"),
+    "cache clear": ("install.md#the-cache", "cache.clear_cache"),
 }
 
 
 def commands(group, prefix=""):
     for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, f"{name} ")
-        else:
+        is_group = hasattr(command, "commands")
+        if not is_group or command.invoke_without_command:
             yield prefix + name, command
+        if is_group:
+            yield from commands(command, f"{name} ")
 
 
 def choices(hint) -> tuple[str, ...]:
@@ -83,7 +86,7 @@ def reference() -> str:
         text += f"\n## {name}\n\n{command.help} [More]({page}). In Python: `pollensynth.{function}`.\n"
         if command.params:
             hints = get_type_hints(command.callback)
-            text += "\n| | |\n|---|---|\n"
+            text += "\n| Option | Meaning |\n|---|---|\n"
             text += "".join(row(parameter, hints[parameter.name]) for parameter in command.params)
     return text
 

@@ -30,9 +30,9 @@ PAGES = {
     for pattern in ("*.md", "docs/*.md", "data/README.md")
     for path in sorted(ROOT.glob(pattern))
 }
-EXAMPLE = re.compile(r"(?ms)^```(sh|yaml|python)\n(.*?)^```")
-# These start from a user's own files. The others also have the demo's set and a run of it.
-GUIDES = "README.md", "docs/install.md", "docs/reference-slides.md", "docs/reproducing.md", "docs/export.md"
+EXAMPLE = re.compile(r"(?ms)^```(sh|yaml|python|csv) ?(\S*)\n(.*?)^```")  # a table has its file's name
+# These have the demo's set and a run of it. The others start from a user's own files alone.
+AFTER_DEMO = "docs/recipes-and-datasets.md", "docs/training-and-scoring.md", "docs/python.md"
 # These need a server or take a minute, and have tests of their own. Here their options are checked.
 ONLY_PARSED = re.compile(r"browse|synth review|--cluster|model (prune|export)")
 NOT_OURS = re.compile(r"(pip|make|python|source|dask|export|train/launch\.sh|NODES=\S+) ")
@@ -83,6 +83,7 @@ def write_own_files(folder):
         pixels, boxes = miniatures.photo(rng)
         save(folder / "boxed" / f"{number}.jpg", pixels)
         save(folder / "survey" / f"{number}.jpg", miniatures.photo(rng)[0])
+        save(folder / "core" / f"S{number:02}" / "1.jpg", miniatures.photo(rng)[0])
         coco["images"].append({"id": number, "file_name": f"{number}.jpg"})
         coco["annotations"] += [
             {"image_id": number, "category_id": 1, "bbox": list(map(int, b))} for b in boxes
@@ -131,12 +132,14 @@ def build_example(text):
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if EXAMPLE.search(text)])
 def test_the_examples_run(page, desk, tmp_path, monkeypatch):
-    for part in ["own"] if page in GUIDES else ["own", "demo"]:
+    for part in ["own", "demo"] if page in AFTER_DEMO else ["own"]:
         shutil.copytree(desk / part, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    for language, text in EXAMPLE.findall(PAGES[page]):
+    for language, file, text in EXAMPLE.findall(PAGES[page]):
         if language == "python":
             exec(text, {})
+        elif language == "csv":
+            Path(file).write_text(text, "utf-8")
         elif language == "yaml":
             build_example(text)
         else:
@@ -157,9 +160,8 @@ def test_the_command_reference_is_current():
 @pytest.mark.parametrize(
     ("page", "sections"),
     [
-        ("docs/recipe.md", [Recipe, SourceSpec, SynthesisSpec, SplitSpec, ConflictSpec]),
-        ("docs/training.md", [TrainConfig, Augmentation]),
-        ("docs/progressive.md", [ClassifierConfig, FilterSpec]),
+        ("docs/recipes-and-datasets.md", [Recipe, SourceSpec, SynthesisSpec, SplitSpec, ConflictSpec]),
+        ("docs/training-and-scoring.md", [TrainConfig, Augmentation, ClassifierConfig, FilterSpec]),
     ],
 )
 def test_every_key_is_documented(page, sections):
@@ -175,5 +177,8 @@ def test_links_and_named_code_exist():
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
                 assert anchor in {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}, page
-    for name in re.findall(r"`(\w+/[\w.]*)`", PAGES["docs/papers.md"]):
-        assert (ROOT / "pollensynth" / name).exists() or name == "pollensynth/"
+    deviations = PAGES["docs/reproduce-the-papers.md"].split("`pollensynth/`")[1]
+    for name in re.findall(r"`(\w+/[\w.]*)`", deviations):
+        assert (ROOT / "pollensynth" / name).exists()
+    for name in re.findall(r"benchmarks/[\w.-]+\.\w+", " ".join(PAGES.values())):
+        assert (ROOT / name).exists()
