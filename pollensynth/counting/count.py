@@ -2,9 +2,9 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from pollensynth.arguments import GrainPx, UmPerPx, checked
+from pollensynth.cache import mark_used
 from pollensynth.cluster import on_cluster
 from pollensynth.console import say, track
 from pollensynth.counting.corrections import Journal
@@ -51,7 +52,14 @@ from pollensynth.storage import AnyPath, cache_dir, write_atomically
 
 FEW_GRAINS = 3
 
-ScaleOf = Callable[[Frame], ImageScale]
+
+@dataclass(frozen=True)
+class ScaleFinder:
+    scales: dict[Frame, Scales]
+    estimates: dict[float, ImageScale]  # new frames share those of old ones at their µm scale
+
+    def usual(self, frame: Frame) -> ImageScale:
+        return self.estimates.get(self.scales[frame].stated(frame) or 0) or self.scales[frame].of(frame)
 
 
 @checked
@@ -141,13 +149,13 @@ def count(
     _announce(study, found, earlier)
     if merge:
         fresh = [merge_repeats(sample, check_stacks=stack == PLANE_PATTERN) for sample in fresh]
-    scale_of = _scale_finder(model, fresh, microns, grain_px, earlier.estimates())
+    finder = _scale_finder(model, fresh, microns, grain_px, earlier.estimates())
     with _workspace(folder) as (root, progress):
         scanner = Scanner(model, progress / text_digest(settings), skip_blank, outlines)
         if cluster:
             with on_cluster(cluster, [*paths, Path(model)], folder or progress):
-                scanner.scan_on_cluster(_factors(fresh, scale_of))
-        new = {s.name: _scan_sample(s, scale_of, scanner, merge, inputs_of[s.name]) for s in fresh}
+                scanner.scan_on_cluster(_factors(fresh, finder))
+        new = {s.name: _scan_sample(s, finder, scanner, merge, inputs_of[s.name]) for s in fresh}
         scanned = [earlier.kept.get(sample.name) or new[sample.name] for sample in found]
         if not any(sample.frames for sample in scanned):
             unread = (UnreadableImage(each.origin, each.reason) for s in scanned for each in s.skipped)
@@ -160,7 +168,10 @@ def count(
         stored.sheet, stored.groups = sheet, grouping
         stored.number_grains()
         if not (root and folder):
-            return Counts(corrected(stored, None))
+            counts = Counts(corrected(stored, None))
+            for problem in counts.problems:  # no problems.csv tells of them
+                say(f"Warning: {': '.join(filter(None, problem))}")
+            return counts
         with rewriting(root) as results:
             stored.folder = folder.resolve()
             stored.save(results.draft)
@@ -177,6 +188,14 @@ def _announce(study: Study, samples: list[Sample], earlier: Earlier) -> None:
         say(f"The sheet has no row for {len(rowless):,} sample(s), such as {rowless[0]}. Each is counted.")
     if (sheet := earlier.stored and earlier.stored.sheet) and not study.sheet:
         say(f"The last count had the sheet {sheet.file}, and this one has none. `tally` takes it too.")
+    named = {sample.name for sample in samples}
+    if left := [
+        each.name for each in (earlier.stored.samples if earlier.stored else ()) if each.name not in named
+    ]:
+        say(
+            f"The last count had {len(left):,} sample(s) that are not named now, such as {left[0]}, and "
+            "they will leave it. To keep them, stop with Ctrl-C, and name them too or give another --out."
+        )
     if kept := len(earlier.kept):
         say(f"{kept:,} sample(s) are unchanged, which leaves {len(samples) - kept:,} to scan.")
 
@@ -187,14 +206,14 @@ def _scale_finder(
     microns: dict[str, float | None],
     grain_px: float | None,
     estimates: dict[float, ImageScale],
-) -> ScaleOf:
-    """`microns` are the user's, by sample. New frames share the estimate of old ones at their µm scale."""
+) -> ScaleFinder:
+    """`microns` are the user's, by sample."""
     scales: dict[Frame, Scales] = {}
     for given in {microns[sample.name] for sample in samples}:
         alike = [sample for sample in samples if microns[sample.name] == given]
         own = Scales(model, alike, given, grain_px)
         scales |= {frame: own for sample in alike for frame in sample.frames}
-    return lambda frame: estimates.get(scales[frame].stated(frame) or 0) or scales[frame].of(frame)
+    return ScaleFinder(scales, estimates)
 
 
 @contextmanager
@@ -206,17 +225,18 @@ def _workspace(out: Path | None) -> Iterator[tuple[Path | None, Path]]:
         with TemporaryDirectory(dir=cache) as progress:
             yield None, Path(progress)
         return
+    mark_used(cache / text_digest(out.resolve()))
     with replacing(out) as root:
         yield root, cache / text_digest(out.resolve())
     shutil.rmtree(cache / text_digest(out.resolve()), ignore_errors=True)
 
 
-def _factors(samples: list[Sample], scale_of: ScaleOf) -> dict[Frame, float]:
+def _factors(samples: list[Sample], finder: ScaleFinder) -> dict[Frame, float]:
     """Of the frames that have one."""
     factors = {}
     for frame in (frame for sample in samples for frame in sample.frames):
         with suppress(UserError):
-            factors[frame] = scale_of(frame).factor
+            factors[frame] = finder.usual(frame).factor
     return factors
 
 
@@ -230,7 +250,7 @@ def _refuse_unscaled(samples: list[Sample]) -> None:
 
 
 def _scan_sample(
-    sample: Sample, scale_of: ScaleOf, scanner: Scanner, merge: bool, inputs: str
+    sample: Sample, finder: ScaleFinder, scanner: Scanner, merge: bool, inputs: str
 ) -> StoredSample:
     result = StoredSample(
         sample.name, skipped=list(sample.skipped), merged=list(sample.merged), inputs=inputs
@@ -238,21 +258,32 @@ def _scan_sample(
     scaled: dict[Frame, ImageScale] = {}
     for frame in sample.frames:
         try:
-            scaled[frame] = scale_of(frame)
+            scaled[frame] = finder.usual(frame)
         except UnreadableImage as error:
             result.skipped.append(Skipped(str(error.path), error.reason))
         except UserError as error:  # a count of the other frames alone would mislead
             result.fault = str(error)
             return result
-    factors, scans = {frame: scale.factor for frame, scale in scaled.items()}, {}
-    attempts = scanner.scan_all(factors)
-    for scan, frame in zip(
-        track(attempts, sample.name, len(scaled)) if len(scaled) > 1 else attempts, scaled, strict=True
+
+    def attempt(frame: Frame) -> tuple[Scan, ImageScale] | UnreadableImage:
+        try:
+            scan = scanner.scan(frame, scaled[frame].factor)
+            own = finder.scales[frame].own(frame, scan, scaled[frame])
+            scan = scan if own.factor == scaled[frame].factor else scanner.scan(frame, own.factor)
+        except UnreadableImage as error:
+            return error
+        return replace(scan, glance=np.zeros(0)), own  # a sample may have thousands
+
+    frames, scans = list(scaled), {}
+    attempts = scanner.each(attempt, {frame: scale.factor for frame, scale in scaled.items()})
+    for outcome, frame in zip(
+        track(attempts, sample.name, len(frames)) if len(frames) > 1 else attempts, frames, strict=True
     ):
-        if isinstance(scan, UnreadableImage):
-            result.skipped.append(Skipped(str(scan.path), scan.reason))
+        if isinstance(outcome, UnreadableImage):
+            result.skipped.append(Skipped(str(outcome.path), outcome.reason))
         else:
-            scans[frame] = scan
+            scans[frame], scaled[frame] = outcome
+    factors = {frame: scale.factor for frame, scale in scaled.items()}
     result.merged += [_stack_note(frame) for frame in scans if len(frame.planes) > 1]
     if merge and len(scans) > 1 and not any(frame.is_slide for frame in scans):
         scans = _without_overlaps(scans, factors, sample, result)

@@ -19,6 +19,7 @@ from pollensynth.images import read_mask, read_rgb, resize, size_of, to_8_bits
 from pollensynth.tiling import Window, window_size
 
 STRIP_PX = 256  # OpenSlide copies what it reads three times over, so it is asked for little at once
+DRAFT_SHARE = 0.3  # a photo that is wanted smaller than this is decoded small, and is not kept
 LEVEL_SLACK = 1.2  # training enlarges images by this much, so a level as much too coarse will do
 
 
@@ -57,7 +58,7 @@ class PhotoReader:
 
     def read(self, window: Window, size: tuple[int, int], plane: int = 0) -> np.ndarray:
         path, page = self.frame.planes[plane]
-        if window == (0, 0, *self.frame.size):
+        if window == (0, 0, *self.frame.size) and size[0] <= DRAFT_SHARE * window[2]:
             return read_rgb(path, size, page, self.frame.white)
         with self.decoding:
             pixels = self.decode(path, page)

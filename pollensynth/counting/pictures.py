@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
 from pollensynth.boxes import as_boxes, grow_boxes, resize_boxes
 from pollensynth.charts import Colour, draw_boxes
 from pollensynth.counting.folder import Results
-from pollensynth.counting.frames import Frame, Reader, open_frame
+from pollensynth.counting.frames import Frame, PhotoReader, Reader, open_frame
 from pollensynth.counting.stored import SCAN, StoredCount, StoredFrame
 from pollensynth.counting.tally import FrameCount, Grain
 from pollensynth.digests import text_digest
@@ -79,10 +79,11 @@ class Pictures:
             for grain in counted
             if not keep(self._crop_file(grain), _moved_box(grain), self.old_crops.get(f"{grain.id:06}.jpg"))
         ]
-        for grain, pixels in self._crops(count, wanted):
+        photo = None if count.frame.is_slide else PhotoReader(count.frame)  # decoded once for both
+        for grain, pixels in self._crops(count, wanted, photo):
             self._draft(self._crop_file(grain), pixels)
         if not keep(name := f"annotated/{stem}.jpg", count.corrections_digest):
-            if (whole := self._whole(count, OVERVIEW_PX)) is None:
+            if (whole := self._whole(count, OVERVIEW_PX, photo)) is None:
                 self.results.leave(name)
             else:
                 self._draft(name, annotate(whole, count, self.colours))
@@ -107,11 +108,13 @@ class Pictures:
                 found[grain.id] = self._draft(names[grain.id], fit(pixels, THUMBNAIL_PX), MAILED_QUALITY)
         return {number: content for number, content in found.items() if content}
 
-    def with_reader(self, count: FrameCount, use: Callable[[Reader], object]) -> bool:
+    def with_reader(
+        self, count: FrameCount, use: Callable[[Reader], object], opened: Reader | None = None
+    ) -> bool:
         """Whether the frame could be read."""
         with suppress(UnreadableImage):
             if count.stored.is_at_hand():
-                with open_frame(count.frame) as reader:
+                with nullcontext(opened) if opened else open_frame(count.frame) as reader:
                     use(reader)
                 return True
         self.missing.add(count.frame)
@@ -120,24 +123,28 @@ class Pictures:
     def _crop_file(self, grain: Grain) -> str:
         return f"crops/{self.class_folders[grain.label]}/{grain.id:06}.jpg"
 
-    def _crops(self, count: FrameCount, grains: list[Grain]) -> Iterator[tuple[Grain, np.ndarray]]:
+    def _crops(
+        self, count: FrameCount, grains: list[Grain], opened: Reader | None = None
+    ) -> Iterator[tuple[Grain, np.ndarray]]:
         if not grains:
             return
         ordered = sorted(grains, key=lambda grain: grain.plane)  # a reader holds one plane at a time
         each = read_ahead if count.frame.is_slide else map
         with suppress(UnreadableImage):
             if count.stored.is_at_hand():
-                with open_frame(count.frame) as reader:
+                with nullcontext(opened) if opened else open_frame(count.frame) as reader:
                     yield from each(lambda grain: (grain, crop(reader, grain, count.frame.size)), ordered)
                 return
         self.missing.add(count.frame)
 
-    def _whole(self, count: FrameCount, side: int) -> np.ndarray | None:
+    def _whole(self, count: FrameCount, side: int, opened: Reader | None = None) -> np.ndarray | None:
         frame, read = count.frame, list[np.ndarray]()
         if frame.is_slide and count.stored.digest:
             return self._read(overview_file(count.stored))
         size, middle = scaled_size(frame.size, min(1, side / max(frame.size))), len(frame.planes) // 2
-        self.with_reader(count, lambda reader: read.append(reader.read((0, 0, *frame.size), size, middle)))
+        self.with_reader(
+            count, lambda reader: read.append(reader.read((0, 0, *frame.size), size, middle)), opened
+        )
         return read[0] if read else None
 
     def _read(self, name: str) -> np.ndarray | None:

@@ -17,10 +17,10 @@ from scipy.cluster.hierarchy import DisjointSet
 from pollensynth.console import track
 from pollensynth.counting.area_read import lit_field
 from pollensynth.counting.describe import numbered
-from pollensynth.counting.frames import Frame, PhotoReader
+from pollensynth.counting.frames import Frame
 from pollensynth.counting.samples import Sample
 from pollensynth.errors import UnreadableImage
-from pollensynth.images import fit, resize, scaled_size, size_of
+from pollensynth.images import fit, read_rgb, resize, scaled_size, size_of
 from pollensynth.parallel import read_ahead
 from pollensynth.splitting.copies import LIT_LEVELS, is_copy, similar_thumbnails
 from pollensynth.splitting.features import THUMBNAIL_PX, Features, NeighbourIndex, Subject, blurred
@@ -105,9 +105,10 @@ def _fields(frame: Frame, check_stack: bool) -> list[tuple[Frame, Look | None]]:
 
 
 def _look(frame: Frame, plane: int) -> Look:
+    path, page = frame.planes[plane]
     # Whole halvings are the quickest for a JPEG.
     scale = 0.5 ** max(0, round(np.log2(max(frame.size) / READ_PX)))
-    pixels = PhotoReader(frame).read((0, 0, *frame.size), scaled_size(frame.size, scale), plane)
+    pixels = read_rgb(path, scaled_size(frame.size, scale), page, frame.white)
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     view = fit(grey, VIEW_PX, enlarge=True)
     background = resize(cv2.medianBlur(fit(view, VIEW_PX // 4), 15), size_of(view)).astype(np.float32)
@@ -116,7 +117,7 @@ def _look(frame: Frame, plane: int) -> Look:
         (100 * inside * (view - background) / np.maximum(background, 60)).clip(-127, 127).astype(np.int8)
     )
     return Look(
-        frame.planes[plane][0],
+        path,
         "",
         frame.size,
         thumbnail=resize(grey, (THUMBNAIL_PX, THUMBNAIL_PX)),

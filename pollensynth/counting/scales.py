@@ -9,10 +9,12 @@ import numpy as np
 
 from pollensynth.counting.frames import Frame, open_frame
 from pollensynth.counting.samples import Sample
+from pollensynth.counting.scan import Scan
+from pollensynth.counting.stored import detections_of
 from pollensynth.errors import UnreadableImage, UserError
 from pollensynth.images import fit
 from pollensynth.inference.model import Model
-from pollensynth.inference.scale import PHOTOS, choose_scale, spread_sample
+from pollensynth.inference.scale import PHOTOS, choose_scale, keeps_scale, spread_sample
 from pollensynth.parallel import read_ahead
 from pollensynth.pixel_size import ImageScale
 from pollensynth.tiling import grid, window_size
@@ -43,15 +45,17 @@ class Scales:
         return self.um_per_px or frame.um_per_px
 
     def of(self, frame: Frame) -> ImageScale:
-        """A model that finds only its own taxa judges scale by their sizes, which takes several photos.
-        Others can tell each photo's own, where nothing states it.
-        """
-        peers, locator = self.peers[frame], self.model.locator
-        shared = self._choose(frame, peers)
-        is_given = self.grain_px or self.stated(frame)
-        if is_given or len(peers) == 1 or not locator or locator.card.goes_by_taxa:
-            return shared
-        return self._choose(frame, [frame], shared)
+        """The scale that the frame shares with its peers."""
+        return self._choose(frame, self.peers[frame])
+
+    def own(self, frame: Frame, scan: Scan, usual: ImageScale) -> ImageScale:
+        """Where nothing states it, a photo's scan at the `usual` scale may show that it has another."""
+        if self.grain_px or self.stated(frame) or len(self.peers[frame]) == 1:
+            return usual
+        model, found = self.model, detections_of(scan.columns)
+        if keeps_scale(model.card, model.locator, found, frame.size, scan.glance, usual.factor):
+            return usual
+        return self._choose(frame, [frame], usual)
 
     def _choose(self, frame: Frame, peers: list[Frame], usual: ImageScale | None = None) -> ImageScale:
         model, first = self.model, peers[0]
@@ -73,7 +77,8 @@ class Scales:
 
 def _photos(frames: list[Frame]) -> list[np.ndarray]:
     chosen = spread_sample(frames)
-    if photos := [view for frame in chosen for view in _views(frame, PHOTOS // len(chosen))]:
+    views = read_ahead(lambda frame: _views(frame, PHOTOS // len(chosen)), chosen)
+    if photos := [view for own in views for view in own]:
         return photos
     raise UnreadableImage(frames[0].path, "its pixels cannot be decoded")
 

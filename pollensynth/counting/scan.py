@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
@@ -25,10 +27,11 @@ from pollensynth.counting.stored import Columns, columns_of, concatenate, detect
 from pollensynth.digests import text_digest
 from pollensynth.errors import UnreadableImage
 from pollensynth.images import decode_jpeg, encode_jpeg, resize, scaled_size, size_of
+from pollensynth.inference.classifier import CROP_GROWTH, CropSource, cut_crops
 from pollensynth.inference.detections import Detections, join
 from pollensynth.inference.model import Model, Origin, open_stages, side_by_side
 from pollensynth.inference.policy import Policy
-from pollensynth.parallel import parallel_map
+from pollensynth.parallel import parallel_map, read_ahead
 from pollensynth.storage import write_atomically
 from pollensynth.tiling import Window, grid, window_around, window_size
 
@@ -37,7 +40,18 @@ MOST_READ_PX = 4096  # and in the pixels that are decoded for it
 SEAM_SLACK = 0.25  # in grain sizes: two blocks may place a grain's centre this far apart
 NEAR_MISS = 0.3  # of the threshold for a grain: boxes down to this are kept for a person to look at
 PART_OF_GRAIN = 0.6  # a near miss that shares this much of its own box or of a grain's shows that grain
+CROP_DETAIL = 1.5  # a grain is read at up to so many pixels for each of its crop's
+GLANCE_GRAIN_PX, GLANCE_PX = 16, 400  # in a photo's picture, a grain and the longer side are at least so wide
 _PARTS = "patches", "picture", "transparent"
+
+
+class _Plane(NamedTuple):
+    """What the locator found in one plane of a block, at the model's scale."""
+
+    found: Detections
+    patches: np.ndarray
+    detail: np.ndarray
+    pixels: np.ndarray | None  # of the middle plane alone
 
 
 @dataclass(frozen=True)
@@ -71,6 +85,7 @@ class Scan:
     read: np.ndarray  # a coarse mask of that area
     patches: np.ndarray
     near_misses: Columns
+    glance: np.ndarray  # a small picture of the whole
 
     def stored(self, size: tuple[int, int]) -> Columns:
         inside = centred_inside(self.near_misses["boxes"], self.read, size)
@@ -89,11 +104,11 @@ class Scanner:
 
     def scan(self, frame: Frame, factor: float) -> Scan:
         blocks = self._finished(frame, factor)
-        return _assemble(frame.size, blocks, self.model.card.grain_px / factor, self.model.policy)
+        return _assemble(frame, blocks, self.model.card.grain_px / factor, self.model.policy)
 
     def overview(self, frame: Frame, factor: float) -> np.ndarray:
         """The picture of a frame that has been scanned. A sample's are too many to keep in memory."""
-        return _overview(frame.size, self._finished(frame, factor))
+        return _overview(frame.size, self._finished(frame, factor), _picture_scale(frame))
 
     def _finished(self, frame: Frame, factor: float) -> dict[Window, Block]:
         files = [
@@ -118,19 +133,10 @@ class Scanner:
                 blocks[core] = block
         return {core: blocks[core] for core in cores}
 
-    def scan_all(self, factors: dict[Frame, float]) -> Iterator[Scan | UnreadableImage]:
+    def each[Result](self, work: Callable[[Frame], Result], factors: dict[Frame, float]) -> Iterator[Result]:
         """In order. Frames of one block each go side by side, as the blocks of a larger one do."""
-
-        def attempt(frame: Frame) -> Scan | UnreadableImage:
-            try:
-                return self.scan(frame, factors[frame])
-            except UnreadableImage as error:
-                return error
-
-        small = all(len(f.planes) == 1 and max(f.size) * factors[f] <= BLOCK_PX for f in factors)
-        if small and self.model.threaded:
-            return side_by_side(attempt, list(factors))
-        return map(attempt, factors)
+        small = all(max(frame.size) * factor <= BLOCK_PX for frame, factor in factors.items())
+        return side_by_side(work, list(factors)) if small and self.model.threaded else map(work, factors)
 
     def scan_on_cluster(self, factors: dict[Frame, float]) -> None:
         """Workers leave finished blocks in the shared cache. The count itself then meets any faults."""
@@ -141,35 +147,61 @@ class Scanner:
         list(parallel_map(scan, [(frame.absolute(), factors[frame]) for frame in factors], None, "Scanning"))
 
     def _blocks(self, frame: Frame, reader: Reader, cores: list[Window], factor: float) -> Iterator[Block]:
-        card = self.model.card
+        model, card = self.model, self.model.card
         # A grain whose centre is in the core, or within the slack of it, is whole in the window.
         margin = (card.largest_grain_px * (0.5 + SEAM_SLACK)) / factor * np.repeat([-1, 1], 2)
         windows = [window_around(core + margin, frame.size) for core in cores]
-        jobs = [(window, plane) for window in windows for plane in range(len(frame.planes))]
-        results = self.model.detect(
-            lambda job: reader.read(job[0], window_size(job[0], factor), job[1]),
-            jobs,
-            self.skip_blank,
-            weak=True,
-        )
-        for core, window in zip(cores, windows, strict=True):
-            planes, patches, detail = [], [], []
-            for number in range(len(frame.planes)):
-                pixels, found, _ = next(results)
-                planes.append(found[self.model.policy.accepts(found.objectness / NEAR_MISS)])
-                # A slide is a sample of its own, and has nothing to overlap.
-                patches.append(
-                    grain_patches(pixels, planes[-1].boxes, 0 if frame.is_slide else card.grain_px)
-                )
-                detail.append(sharpness(pixels, planes[-1].boxes) if frame.planes[1:] else np.zeros(0))
-                if number == len(frame.planes) // 2:
-                    middle = pixels
-            seen = np.concatenate(patches), np.concatenate(detail)
-            block = _block(planes, *seen, middle, frame, reader, core, window)
+        numbers = range(len(frame.planes))
+
+        def read(job: tuple[Window, int]) -> np.ndarray:
+            return reader.read(job[0], window_size(job[0], factor), job[1])
+
+        def look(pixels: np.ndarray, number: int) -> _Plane:
+            [found] = model.locate([pixels], self.skip_blank)
+            found = found[model.policy.accepts(found.objectness / NEAR_MISS)]
+            # A slide is a sample of its own, and has nothing to overlap.
+            patches = grain_patches(pixels, found.boxes, 0 if frame.is_slide else card.grain_px)
+            detail = sharpness(pixels, found.boxes) if frame.planes[1:] else np.zeros(0)
+            return _Plane(found, patches, detail, pixels if number == len(numbers) // 2 else None)
+
+        def finish(planes: list[_Plane], core: Window, window: Window) -> Block:
+            block = _block(planes, frame, reader, core, window, card.grain_px / factor)
+            is_grain = model.policy.accepts(block.columns["objectness"])
+            crops = _crops(reader, frame.size, block.columns)
+            block.columns.update(columns_of(model.name(detections_of(block.columns), crops, is_grain)))
             if self.outlines:
-                is_grain = self.model.policy.accepts(block.columns["objectness"])
                 block.columns.update(measure(reader, frame.size, block.columns, is_grain))
-            yield block
+            return block
+
+        def alone(index: int) -> Block:
+            planes = side_by_side(lambda number: look(read((windows[index], number)), number), numbers)
+            return finish(list(planes), cores[index], windows[index])
+
+        if model.threaded:
+            return side_by_side(alone, range(len(cores)))
+        images = read_ahead(read, product(windows, numbers))
+        return (
+            finish([look(next(images), number) for number in numbers], core, window)
+            for core, window in zip(cores, windows, strict=True)
+        )
+
+
+def _crops(reader: Reader, size: tuple[int, int], columns: Columns) -> CropSource:
+    """Each grain is read again in its own plane, as finely as the classifier can use."""
+    boxes, planes = columns["boxes"], columns["planes"]
+
+    def cut(rows: np.ndarray, side: int) -> np.ndarray:
+        crops = np.empty((len(rows), side, side, 3), np.uint8)
+        for slot in np.argsort(planes[rows], kind="stable"):  # a reader holds one plane at a time
+            box = boxes[[row := rows[slot]]]
+            reach = CROP_GROWTH * (box[:, 2:] - box[:, :2]).max() / 2 + 2
+            window = window_around(np.tile(box_centres(box)[0], 2) + reach * np.repeat([-1, 1], 2), size)
+            shrunk = window_size(window, min(1, CROP_DETAIL * side / (2 * reach)))
+            local = resize_boxes(box - window[:2] * 2, window_size(window), shrunk)
+            crops[slot] = cut_crops(reader.read(window, shrunk, int(planes[row])), local, side)
+        return crops
+
+    return CropSource(boxes, size, cut)
 
 
 def _scan_on_worker(
@@ -191,8 +223,14 @@ def _workers_model(origin: Origin, _: Path) -> Model:
     return open_stages(origin)
 
 
-def _overview_scale(size: tuple[int, int]) -> float:
-    return min(1, OVERVIEW_PX / max(size))
+def _picture_scale(frame: Frame, grain_px: float = 0) -> float:
+    """A slide's picture is shown to people. A photo's only has to tell where its field of view is."""
+    largest = min(1, OVERVIEW_PX / max(frame.size))
+    return (
+        largest
+        if frame.is_slide
+        else min(largest, max(GLANCE_GRAIN_PX / grain_px, GLANCE_PX / max(frame.size)))
+    )
 
 
 def _place(core: Window, scale: float) -> Window:
@@ -201,16 +239,12 @@ def _place(core: Window, scale: float) -> Window:
 
 
 def _block(
-    planes: list[Detections],
-    patches: np.ndarray,
-    detail: np.ndarray,
-    pixels: np.ndarray,
-    frame: Frame,
-    reader: Reader,
-    core: Window,
-    window: Window,
+    planes: list[_Plane], frame: Frame, reader: Reader, core: Window, window: Window, grain_px: float
 ) -> Block:
-    found, numbers = join(planes), np.repeat(np.arange(len(planes)), [len(each.boxes) for each in planes])
+    found, pixels = join([each.found for each in planes]), planes[len(planes) // 2].pixels
+    assert pixels is not None
+    numbers = np.repeat(np.arange(len(planes)), [len(each.found) for each in planes])
+    patches, detail = np.concatenate([e.patches for e in planes]), np.concatenate([e.detail for e in planes])
     boxes = resize_boxes(found.boxes, size_of(pixels), window_size(window)) + window[:2] * 2
     centres, slack = box_centres(boxes), SEAM_SLACK * box_sizes(boxes)[:, None]
     near_core = ((centres >= core[:2] - slack) & (centres <= core[2:] + slack)).all(axis=1)
@@ -219,7 +253,7 @@ def _block(
     own, sharpest, objectness = (each[near_core[own]] for each in (own, sharpest, objectness))
     box = resize_boxes(np.subtract(core, window[:2] * 2), window_size(window), size_of(pixels))
     x0, y0, x1, y1 = window_around(box, size_of(pixels))
-    size = window_size(_place(core, _overview_scale(frame.size)))
+    size = window_size(_place(core, _picture_scale(frame, grain_px)))
     picture = resize(pixels[y0:y1, x0:x1], size)
     # A slide is black where it is transparent, so most of its blocks need no second read.
     transparent = None if frame.is_slide and picture.all() else reader.transparent(core, size)
@@ -232,7 +266,8 @@ def _block(
     )
 
 
-def _assemble(size: tuple[int, int], blocks: dict[Window, Block], grain_px: float, policy: Policy) -> Scan:
+def _assemble(frame: Frame, blocks: dict[Window, Block], grain_px: float, policy: Policy) -> Scan:
+    size, scale = frame.size, _picture_scale(frame, grain_px)
     columns = concatenate([block.columns for block in blocks.values()])
     patches = np.concatenate([block.patches for block in blocks.values()])
     owners = np.repeat(np.arange(len(blocks)), [len(block.patches) for block in blocks.values()])
@@ -242,12 +277,18 @@ def _assemble(size: tuple[int, int], blocks: dict[Window, Block], grain_px: floa
     transparent = _mosaic(
         size,
         blocks,
+        scale,
         lambda block, shape: np.unpackbits(block.transparent, count=math.prod(shape)).reshape(shape),
     )
-    read = area_read(_overview(size, blocks), transparent, grain_px * _overview_scale(size))
+    read = area_read(glance := _overview(size, blocks, scale), transparent, grain_px * scale)
     near_misses = select(columns, weak[_are_apart(boxes[weak], boxes[kept])])
     return Scan(
-        select(columns, kept), centred_inside(boxes[kept], read, size), read, patches[kept], near_misses
+        select(columns, kept),
+        centred_inside(boxes[kept], read, size),
+        read,
+        patches[kept],
+        near_misses,
+        glance,
     )
 
 
@@ -259,17 +300,17 @@ def _are_apart(weak: np.ndarray, grains: np.ndarray) -> np.ndarray:
     return box_areas(shared) < PART_OF_GRAIN * np.minimum(box_areas(weak), box_areas(nearest))
 
 
-def _overview(size: tuple[int, int], blocks: dict[Window, Block]) -> np.ndarray:
-    return _mosaic(size, blocks, lambda block, _: decode_jpeg(block.picture), channels=(3,))
+def _overview(size: tuple[int, int], blocks: dict[Window, Block], scale: float) -> np.ndarray:
+    return _mosaic(size, blocks, scale, lambda block, _: decode_jpeg(block.picture), channels=(3,))
 
 
 def _mosaic(
     size: tuple[int, int],
     blocks: dict[Window, Block],
+    scale: float,
     piece: Callable[[Block, tuple[int, int]], np.ndarray],
     channels: tuple[int, ...] = (),
 ) -> np.ndarray:
-    scale = _overview_scale(size)
     whole = np.zeros((*scaled_size(size, scale)[::-1], *channels), np.uint8)
     for core, block in blocks.items():
         x0, y0, x1, y1 = place = _place(core, scale)

@@ -10,12 +10,13 @@ from pollensynth.boxes import box_centres, box_sizes, edge_gaps, grow_boxes, int
 from pollensynth.counting.frames import Reader
 from pollensynth.counting.stored import Columns
 from pollensynth.grains.optics import DARK_FIELD_LEVEL, contrast_of, transmittance_of
-from pollensynth.grains.outline import Ellipse, grain_evidence, own_region, trace_outline
+from pollensynth.grains.outline import Ellipse, grain_evidence, own_region, trace_once
 from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.tiling import window_around, window_size
 
 SURROUND = 1.4  # how much larger than its box a grain's window is
 TRACE_GRAIN_PX, MEASURED_GRAIN_PX = 64, 128  # the size that an outline is found at, and at most refined at
+RETRACED = 0.08  # in grain sizes: an outline this far from its box's ellipse is traced again from its own
 POINTS = 48  # of an outline
 REACH = 0.1  # how far the edge is looked for on both sides of that first outline, in grain sizes
 LEAST_EDGE_SHARE = 0.6  # of an outline, that must run along a clear edge
@@ -80,7 +81,9 @@ def find_outline(pixels: np.ndarray, box: np.ndarray, others: np.ndarray) -> np.
     if shines:  # its glow, and the glare of a meniscus, are no part of it
         contrast = np.maximum(contrast - 0.35 * np.median(contrast[y0:y1, x0:x1]), 0)
     evidence = grain_evidence(contrast)
-    rough = trace_outline(evidence, Ellipse.in_box(grow_boxes(boxes[:1], 0.9)[0]), trust)
+    rough = trace_once(evidence, guess := Ellipse.in_box(grow_boxes(boxes[:1], 0.9)[0]), trust)
+    if rough.mask.any() and _differ(traced := Ellipse.of_mask(rough.mask), guess):
+        rough = trace_once(evidence, traced, trust)
     if rough.edge_share < LEAST_EDGE_SHARE or rough.mask.mean() < 0.1:
         return None
     outline, steps = _on_the_edge(pixels, (_even_points(rough.mask) + 0.5) / zoom, slide, size_px)
@@ -88,6 +91,11 @@ def find_outline(pixels: np.ndarray, box: np.ndarray, others: np.ndarray) -> np.
         return None
     extent = np.hstack([outline.min(axis=0), outline.max(axis=0)])
     return outline if edge_gaps(extent[None], size_of(pixels))[0] > 1 else None
+
+
+def _differ(first: Ellipse, second: Ellipse) -> bool:
+    gaps = np.append(first.centre - second.centre, first.axes - second.axes)
+    return bool(np.abs(gaps).max() > RETRACED * TRACE_GRAIN_PX)
 
 
 def _slide_colour(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -98,8 +106,8 @@ def _slide_colour(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         cv2.ellipse(
             covered, (((x0 + x1) / 2, (y0 + y1) / 2), (1.1 * (x1 - x0), 1.1 * (y1 - y0)), 0), (1,), -1
         )
-        if covered.mean() < 0.95:
-            free = pixels[::2, ::2][covered[::2, ::2] == 0]
+        if cv2.countNonZero(covered) < 0.95 * covered.size:
+            free = pixels[::3, ::3][covered[::3, ::3] == 0]
     return np.median(free, axis=0).astype(np.float32)
 
 

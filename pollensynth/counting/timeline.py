@@ -16,6 +16,7 @@ HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 MM_PER_HOUR, DEPOSIT_WIDTH_MM, AIR_M3_PER_HOUR = 2, 14, 0.6  # of a Hirst trap
 LONGEST_TAPE_HOURS = 24 * 62
 LEAST_COVER = 0.25  # of an hour or a day. A tape's last minutes say little about the rest.
+IN_SEASON = 0.1  # of the peak
 SEASON_SHARE = 0.95  # of the year's integral
 LONGEST_GAP_DAYS = 30  # that is bridged by a straight line
 
@@ -123,6 +124,7 @@ class Season:
     integral: float  # from start to end
     total: float  # of the whole year, as far as it was sampled
     days_bridged: int  # from start to end, that had no sample
+    cut_short: bool = False  # sampling began or ended while the taxon was in the air, so the dates may be off
 
 
 def every_day(days: Sequence[date], values: np.ndarray) -> tuple[list[date], np.ndarray]:
@@ -155,5 +157,7 @@ def seasons(days: Sequence[date], values: np.ndarray) -> list[Season]:
             end = len(own) - 1 - int(np.argmax(own[::-1].cumsum() >= tail))
             dates = calendar[start], calendar[int(own.argmax())], calendar[end]
             integral, bridged = own[start : end + 1].sum(), np.isnan(measured[start : end + 1]).sum()
-            found.append(Season(year, *dates, float(own.max()), float(integral), total, int(bridged)))
+            ends = own[known[years[known] == year][[0, -1]]] if year in years[known] else own
+            is_cut = bool(ends.max() > IN_SEASON * own.max())
+            found.append(Season(year, *dates, float(own.max()), float(integral), total, int(bridged), is_cut))
     return found

@@ -10,7 +10,7 @@ from pollensynth.boxes import box_sizes
 from pollensynth.counting.corrections import NOT_POLLEN, Grains
 from pollensynth.inference.policy import UNFAMILIAR
 from pollensynth.pixel_size import ImageScale
-from pollensynth.taxonomy import POLLEN, UNKNOWN
+from pollensynth.taxonomy import MARKER, POLLEN, UNKNOWN
 
 Level = Literal["ok", "check", "unreliable"]
 LEVELS: tuple[Level, ...] = "ok", "check", "unreliable"
@@ -55,6 +55,12 @@ def judge(grains: Grains, sample: int, rows: np.ndarray) -> Verdict:
         *_of_scale(grains, counted, [frame.scale for _, frame in grains.stored.frames]),
         *_of_naming(grains, counted, doubted, stored.columns.get("unfamiliarity")),
     ]
+    if grains.stored.study.method == "lycopodium" and MARKER not in grains.policy.roles.values():
+        text = (
+            "The model cannot tell marker spores from pollen, so the pollen sum includes them. "
+            f"Name them as a marker with {REVIEW}."
+        )
+        reasons.append(Reason("check", text))
     if stored.skipped:
         text = f"{len(stored.skipped):,} file(s) could not be read. See problems.csv, and replace them."
         reasons.append(Reason("check", text))

@@ -10,15 +10,17 @@ from pollensynth.console import track
 from pollensynth.evaluation import curves
 from pollensynth.evaluation.metrics import ClassScore, GroundTruth, Matches, Predictions, class_scores, match
 from pollensynth.formats.annotations import AnnotatedImage, boxes_of
-from pollensynth.images import image_size, read_rgb, scaled_size, size_of
+from pollensynth.images import read_rgb
 from pollensynth.inference.detections import Detections, join
 from pollensynth.inference.engines import MIN_SCORE
 from pollensynth.inference.model import Model
 from pollensynth.inference.policy import Confusion, Policy, Thresholds
+from pollensynth.pixel_size import ImageScale
 from pollensynth.taxonomy import POLLEN, coarse_class
 
 # The most training images that a class of each group is seen in, as LVIS sets them.
 FREQUENCIES = {"rare": 10, "common": 100, "frequent": np.inf}
+TRUSTED_F1 = 0.8  # a model that finds val's grains worse than this has no doubts excused
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,16 @@ class Scores:
 
 
 def detect_photos(
-    model: Model, images: Sequence[AnnotatedImage], factor: float, skip_blank: bool = True
+    model: Model,
+    images: Sequence[AnnotatedImage],
+    factor: float,
+    skip_blank: bool = True,
+    usual: ImageScale | None = None,
 ) -> tuple[list[Detections], list[Detections]]:
     """What the model finds in each image's own pixels, and what its locator alone does. Weak boxes stay."""
-    sizes = [image_size(image.path) for image in images]
-    jobs = [(image.path, scaled_size(size, factor)) for image, size in zip(images, sizes, strict=True)]
-    results = model.detect(lambda job: read_rgb(*job), jobs, skip_blank, weak=True)
-    found, located = [], []
-    for result, size in zip(track(results, "Detecting", len(jobs)), sizes, strict=True):
-        found.append(result.found.resized(size_of(result.pixels), size))
-        located.append(result.located.resized(size_of(result.pixels), size))
-    return found, located
+    detected = model.detect(read_rgb, [image.path for image in images], factor, skip_blank, True, usual)
+    results = list(track(detected, "Detecting", len(images)))
+    return [each.found for each in results], [each.located for each in results]
 
 
 def evaluate(
@@ -179,6 +180,15 @@ def _by_frequency(per_class: dict[str, ClassScore], model: Model) -> dict[str, G
                 per_class[name]
             )
     return {group: _mean(scores) for group, scores in members.items() if scores}
+
+
+def usual_doubts(evaluated: Sequence[Evaluated], real: Scores | None, policy: Policy) -> tuple[float, float]:
+    """Those of `Thresholds`, on the real images."""
+    if not real or real.grain_f1 < TRUSTED_F1:
+        return 0, 0
+    finds = np.concatenate([each.pairs.objectness for each in of_kind(evaluated, False)])
+    above, below = np.divide(policy.doubts(finds), max(policy.accepts(finds).sum(), 1)).tolist()
+    return above, below
 
 
 def best_thresholds(real: Scores | None, synthetic: Scores | None) -> Thresholds:

@@ -19,6 +19,7 @@ from pollensynth.evaluation.scoring import (
     evaluate,
     of_kind,
     sum_up,
+    usual_doubts,
 )
 from pollensynth.formats.annotations import AnnotatedImage
 from pollensynth.formats.coco import read_coco
@@ -27,7 +28,7 @@ from pollensynth.inference.detections import Detections
 from pollensynth.inference.model import Model, load
 from pollensynth.inference.progressive import Stages
 from pollensynth.inference.run import BEST_WEIGHTS, Thresholds, is_shipped, open_run, save_card
-from pollensynth.inference.scale import ImageScale, choose_scale, spread_sample
+from pollensynth.inference.scale import ESTIMATED, ImageScale, choose_scale, spread_sample
 from pollensynth.listing import natural_order
 from pollensynth.parallel import read_ahead
 from pollensynth.pixel_size import stated_um_per_px
@@ -129,7 +130,9 @@ def validate(
     if unknown := names[len(model.class_names) :]:
         say(f"The model was not trained on these classes, so they score 0: {', '.join(unknown)}.")
     scale = _scale(model, images, dataset, um_per_px, grain_px)
-    found, located = detect_photos(model, images, scale.factor, skip_blank)
+    # As in `count`, a photo with no stated scale may turn out to have another than the rest.
+    is_open = scale.source == ESTIMATED and not (scale.um_per_px or dataset) and len(images) > 1
+    found, located = detect_photos(model, images, scale.factor, skip_blank, scale if is_open else None)
     whole = _validation(model, images, found, scale, file, agnostic)
     if not (model.locator and model.classifier):
         return whole
@@ -179,6 +182,8 @@ def calibrate(run: AnyPath, validation: Validation) -> Thresholds:
         raise UserError(f"{validation.file}: the model finds none of its grains, so no threshold is best.")
     if not _scored_names(of_locator):
         best.named = own.locator.thresholds.named
+    policy = replace(model.policy, thresholds=best)
+    best.usual_doubts = usual_doubts(of_locator.evaluated, of_locator.real, policy)
     own.locator.thresholds = best
     save_card(own.folder, own.card)
     if not model.classifier:

@@ -12,7 +12,7 @@ from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.inference.run import FilterCard
 from pollensynth.models.network import Network
 from pollensynth.models.tile_filter import STRIDE
-from pollensynth.tiling import Window, is_black, tile_windows
+from pollensynth.tiling import BLACK_LEVEL, Window, is_black, tile_windows
 
 TEST_GRAIN_PX = 24  # the test runs at the scale where the typical grain has this size
 PATCH_PX = 20
@@ -20,6 +20,9 @@ PATCH_PX = 20
 # the faintest thousandth of the public grains has 0.0167.
 MIN_DETAIL, DETAIL_CAP = 0.015, 0.05
 DARK_FLOOR = 20  # grey levels, so that noise in the dark is no detail
+_LEVELS = 4000  # to a share of 1, so that detail fits in a byte
+# At half the test's scale: how wide a field and its surround are at least, and how wide the edge between.
+WIDE_PX, RIM_REACH, RIM_MEDIAN_PX, RIM_LEVELS = 37, 6, 9, 10
 
 
 class Filter:
@@ -40,42 +43,57 @@ class Filter:
         tiles = F.max_pool2d(cells, side, ceil_mode=True)[0].cpu().numpy()
         return tiles.repeat(side, 0).repeat(side, 1)[:rows, :columns]
 
-    def keep(
-        self, pixels: np.ndarray, windows: list[Window], overlap: float, grain_px: float
-    ) -> list[Window]:
-        kept = self.scores(pixels, grain_px) >= self.card.threshold
-        return windows_on(kept.view(np.uint8), size_of(pixels), windows, overlap)
+    def busy(self, pixels: np.ndarray, grain_px: float) -> np.ndarray:
+        return (self.scores(pixels, grain_px) >= self.card.threshold).view(np.uint8)
 
 
-def windows_to_scan(
-    pixels: np.ndarray,
-    side: int | tuple[int, int],
-    overlap: float,
-    grain_px: float,
-    skip_blank: bool,
-    trained: Filter | None,
-) -> list[Window]:
-    windows = tile_windows(size_of(pixels), side, overlap)
-    if trained or skip_blank:
-        windows = (trained.keep if trained else busy_windows)(pixels, windows, overlap, grain_px)
-    return [(x0, y0, x1, y1) for x0, y0, x1, y1 in windows if not is_black(pixels[y0:y1, x0:x1])]
+def busy_mask(pixels: np.ndarray, grain_px: float, skip_blank: bool, trained: Filter | None) -> np.ndarray:
+    """Where a grain may be, as uint8 at any resolution."""
+    if trained:
+        return trained.busy(pixels, grain_px)
+    return _sharp_detail(pixels, grain_px) if skip_blank else np.ones((1, 1), np.uint8)
 
 
-def busy_windows(pixels: np.ndarray, windows: list[Window], overlap: float, grain_px: float) -> list[Window]:
-    """The tiles with sharp detail in their core, the part that is nearer to their middle than to another's.
-
-    A grain whose centre is in a tile's core is whole in that tile, so the tiles around it can be left out.
-    """
+def _sharp_detail(pixels: np.ndarray, grain_px: float) -> np.ndarray:
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     small = resize(grey, scaled_size(size_of(pixels), 1 / max(1, round(grain_px / TEST_GRAIN_PX))))
     smooth = cv2.blur(small, (5, 5))
-    detail = np.minimum(cv2.absdiff(small, smooth) / (smooth + np.float32(DARK_FLOOR)), DETAIL_CAP)
-    mask = (cv2.blur(detail, (PATCH_PX, PATCH_PX)) > MIN_DETAIL).view(np.uint8)
-    points = _to_points(mask, overlap * small.shape[1] / pixels.shape[1])
-    return windows_on(points, size_of(pixels), windows, overlap)
+    detail = cv2.divide(cv2.absdiff(small, smooth), cv2.add(smooth, DARK_FLOOR), scale=_LEVELS)  # type: ignore[call-overload]
+    detail = cv2.min(detail, round(DETAIL_CAP * _LEVELS))  # type: ignore[call-overload]
+    detail[_surround(small)] = 0
+    return (cv2.blur(detail, (PATCH_PX, PATCH_PX)) > MIN_DETAIL * _LEVELS).view(np.uint8)
 
 
-def windows_on(
+def _surround(small: np.ndarray) -> np.ndarray:
+    """The black around a field of view, and its edge wherever nothing lies on that."""
+
+    def near(mask: np.ndarray, reach: int, least_width: int = 1) -> np.ndarray:
+        wide = cv2.erode(mask.view(np.uint8), np.ones((least_width, least_width), np.uint8))
+        return cv2.dilate(wide, np.ones((least_width + 2 * reach,) * 2, np.uint8)) > 0
+
+    coarse = resize(small, scaled_size(size_of(small), 0.5))
+    if not (black := coarse <= BLACK_LEVEL // 2).any():
+        return np.zeros(small.shape, bool)
+    rim = near(black, RIM_REACH, WIDE_PX) & near(coarse > 2 * BLACK_LEVEL, RIM_REACH, WIDE_PX)
+    if rim.any():
+        # A median leaves a straight edge as it is, and wipes out a grain.
+        rim &= ~near(cv2.absdiff(coarse, cv2.medianBlur(coarse, RIM_MEDIAN_PX)) > RIM_LEVELS, 2)
+    nothing = (rim | ~near(~black, 2)).view(np.uint8)
+    return cv2.resize(nothing, size_of(small), interpolation=cv2.INTER_NEAREST).view(bool)
+
+
+def windows_to_scan(
+    pixels: np.ndarray, side: int | tuple[int, int], overlap: float, busy: np.ndarray
+) -> list[Window]:
+    """The tiles with something busy in their core, the part that is nearer to their middle than to another's.
+
+    A grain whose centre is in a tile's core is whole in that tile, so the tiles around it can be left out.
+    """
+    windows = _windows_on(busy, size_of(pixels), tile_windows(size_of(pixels), side, overlap), overlap)
+    return [(x0, y0, x1, y1) for x0, y0, x1, y1 in windows if not is_black(pixels[y0:y1, x0:x1])]
+
+
+def _windows_on(
     mask: np.ndarray, size: tuple[int, int], windows: list[Window], overlap: float
 ) -> list[Window]:
     """The tiles whose core touches `mask`, which covers an image of `size` at any resolution."""
@@ -92,7 +110,7 @@ def box_sums(values: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]
 
 
-def _to_points(mask: np.ndarray, largest: float) -> np.ndarray:
+def to_points(mask: np.ndarray, largest: float) -> np.ndarray:
     """A patch no wider than the overlap is whole in the tile around its middle, and needs no other."""
     _, parts, stats, _ = cv2.connectedComponentsWithStats(mask)
     large = stats[:, 2:4].max(axis=1) > largest

@@ -5,8 +5,8 @@ chooses the crops that it learns from.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -35,10 +35,23 @@ from pollensynth.models.network import EVERY
 CROP_GROWTH = 1.15  # a crop's side, in its box's longer one
 CROPS_AT_ONCE = 512
 FLATTENED = 0.9
+PLAIN_NOVELTY, QUICK = 0.5, "quick."
 SHARPNESS, SHARPNESS_OF_VERSION_1 = 1.0, 0.5
 MOST_COMPONENTS, CROPS_A_COMPONENT, SAMPLED_CROPS = 512, 4, 4000
 REST_WEIGHT = 0.3
 PRIOR = 10.0, -4.0  # the slope and offset from a score to a logit, where nothing can be validated
+
+
+class CropSource(NamedTuple):
+    """Boxes in an image, which may be too large to hold."""
+
+    boxes: np.ndarray
+    size: tuple[int, int]
+    cut: Callable[[np.ndarray, int], np.ndarray]  # from some rows and a side, to what `cut_crops` gives
+
+
+def crops_in(pixels: np.ndarray, boxes: np.ndarray) -> CropSource:
+    return CropSource(boxes, size_of(pixels), lambda rows, side: cut_crops(pixels, boxes[rows], side))
 
 
 class Projection(NamedTuple):
@@ -143,47 +156,74 @@ class Classifier:
     ridge: Ridge
     novelty: Novelty | None  # version 1 has none
     backgrounds: Tensor  # bare patches of the training set, for added grains to be pasted on
+    quick: "Classifier | None" = None  # of the same crops, by the card's `quick_backbone`
 
     @cached_property
     def _spans(self) -> ClassSpans:
         return self.bank.spans(len(self.card.class_names))
 
     def classify(self, pixels: np.ndarray, boxes: np.ndarray) -> Detections:
-        """With each box's probabilities, novelty and unfamiliarity."""
-        card, bank = self.card, self.bank
-        probabilities = np.zeros((len(boxes), len(card.class_names)), np.float32)
-        novelty, unfamiliarity = np.zeros((2, len(boxes)), np.float32)
+        return self.name(crops_in(pixels, boxes), np.arange(len(boxes)))
+
+    def name(self, source: CropSource, asked: np.ndarray) -> Detections:
+        """The probabilities, novelty and unfamiliarity of the boxes in these rows."""
+        boxes = source.boxes[asked]
+        table = np.zeros((len(boxes), len(self.card.class_names) + 2), np.float32)
         for start in range(0, len(boxes), CROPS_AT_ONCE):
             rows = slice(start, start + CROPS_AT_ONCE)
-            crops = cut_crops(pixels, boxes[rows], card.input_size)
-            features = bank.project([encoder.embed(crops, card.views) for encoder in self.encoders])
-            probabilities[rows] = bank.probabilities(features, self.ridge).numpy()
-            if self.novelty:
-                kernel = bank.kernel(features, len(features))
-                novelty[rows], unfamiliarity[rows] = (
-                    each.numpy() for each in self.novelty(kernel, self._spans(kernel))
-                )
+            table[rows] = self.judge(source.cut(asked[rows], self.card.input_size)).numpy()
+        probabilities, novelty, unfamiliarity = table[:, :-2], table[:, -2], table[:, -1]
         # Half a grain is like no taxon, which is no sign of a new one.
-        np.minimum(novelty, 0.5, out=novelty, where=_are_cut(boxes, size_of(pixels)))
+        np.minimum(novelty, 0.5, out=novelty, where=_are_flattened(boxes, source.size))
         return Detections(
             boxes, probabilities, probabilities.max(axis=1), novelty=novelty, unfamiliarity=unfamiliarity
         )
 
+    def judge(self, crops: np.ndarray) -> Tensor:
+        """A row for each crop: every class's probability, and then its novelty and its unfamiliarity."""
+        if not self.quick:
+            return self._judge(crops)
+        table = self.quick.judge(crops)
+        unsure = (lead(table[:, :-2]) < self.card.quick_lead) | (table[:, -2] > PLAIN_NOVELTY)
+        if unsure.any():
+            table[unsure] = self._judge(crops[unsure.numpy()])
+        return table
+
+    def _judge(self, crops: np.ndarray) -> Tensor:
+        features = self.bank.project([encoder.embed(crops, self.card.views) for encoder in self.encoders])
+        probabilities = self.bank.probabilities(features, self.ridge)
+        if not self.novelty:
+            return F.pad(probabilities, (0, 2))
+        kernel = self.bank.kernel(features, len(features))
+        return torch.column_stack([probabilities, *self.novelty(kernel, self._spans(kernel))])
+
     def save(self, folder: Path) -> None:
         """Its weights. Its card is a section of the run's."""
+        quick = self.quick._tensors() if self.quick else {}
+        # Two names cannot share their memory in the file.
+        quick = {QUICK + name: each.clone() for name, each in quick.items()}
+        save_tensors(folder / self.card.weights, self._tensors() | quick | {"backgrounds": self.backgrounds})
+
+    def _tensors(self) -> dict[str, Tensor]:
         bank, tensors = self.bank, encoder_state(self.encoders) | vars(self.ridge)
         tensors |= {name: torch.as_tensor(getattr(bank, name)) for name in (*_BANK_COLUMNS, "sharpness")}
         for number, (features, projection) in enumerate(zip(bank.features, bank.projections, strict=True)):
             tensors |= _numbered(features, projection, number)
         if self.novelty:
             tensors |= {f"novelty.{name}": each for name, each in vars(self.novelty).items()}
-        save_tensors(folder / self.card.weights, tensors | {"backgrounds": self.backgrounds})
+        return tensors
+
+
+def lead(probabilities: Tensor) -> Tensor:
+    """Of each row's best over its second best."""
+    first, second = F.pad(probabilities, (0, 1)).topk(2).values.T
+    return first - second
 
 
 _BANK_COLUMNS = "classes", "groups", "unseen", "pasted"
 
 
-def _are_cut(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _are_flattened(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Those that one edge of the image flattens. A grain that fills a tight crop touches opposite ones."""
     extents = boxes[:, 2:] - boxes[:, :2]
     at_one_edge = (boxes[:, :2] < EDGE_PX) != (boxes[:, 2:] > np.subtract(size, EDGE_PX))
@@ -204,28 +244,36 @@ def encoder_state(encoders: Sequence[Encoder]) -> dict[str, Tensor]:
 def load_classifier(run: Run, device: torch.device) -> Classifier:
     card = run.card.classifier
     assert card
-    encoders = [
-        open_encoder(name, card.input_size, False, card.pooling).to(device).eval() for name in card.backbones
-    ]
-    saved, numbers = run.tensors(card), range(len(encoders))
+    encoders = [open_encoder(name, card.input_size, False, card.pooling) for name in card.backbones]
+    saved = run.tensors(card)
     try:
         if "sharpness" not in saved:
             saved = _from_version_1(saved, card, encoders)
-        for name, tensor in encoder_state(encoders).items():
-            tensor.copy_(saved[name])
-        bank = Bank(
-            [Projection(*(saved[f"{name}.{number}"] for name in Projection._fields)) for number in numbers],
-            [saved[f"features.{number}"] for number in numbers],
-            **{name: saved[name] for name in _BANK_COLUMNS},
-            sharpness=float(saved["sharpness"]),
-        )
-        ridge = Ridge(saved["choice"], saved["weights"], saved["offsets"])
-        novelty = (
-            Novelty(saved["novelty.weights"], saved["novelty.lines"]) if "novelty.lines" in saved else None
-        )
-        return Classifier(card, encoders, bank, ridge, novelty, saved["backgrounds"])
+        classifier = _from_tensors(card, encoders, saved, device)
+        if not card.quick_backbone:
+            return classifier
+        own = saved | {name.removeprefix(QUICK): each for name, each in saved.items() if QUICK in name}
+        encoder = open_encoder(card.quick_backbone, card.input_size, False, "blocks")
+        return replace(classifier, quick=_from_tensors(card, [encoder], own, device))
     except (KeyError, RuntimeError) as error:
         raise damaged(run.folder, error) from None
+
+
+def _from_tensors(
+    card: ClassifierCard, encoders: list[Encoder], saved: dict[str, Tensor], device: torch.device
+) -> Classifier:
+    for name, tensor in encoder_state([each.to(device).eval() for each in encoders]).items():
+        tensor.copy_(saved[name])
+    numbers = range(len(encoders))
+    bank = Bank(
+        [Projection(*(saved[f"{name}.{number}"] for name in Projection._fields)) for number in numbers],
+        [saved[f"features.{number}"] for number in numbers],
+        **{name: saved[name] for name in _BANK_COLUMNS},
+        sharpness=float(saved["sharpness"]),
+    )
+    ridge = Ridge(saved["choice"], saved["weights"], saved["offsets"])
+    novelty = Novelty(saved["novelty.weights"], saved["novelty.lines"]) if "novelty.lines" in saved else None
+    return Classifier(card, encoders, bank, ridge, novelty, saved["backgrounds"])
 
 
 def _from_version_1(

@@ -29,7 +29,7 @@ class Engine(Protocol):
     batch: int
     device: torch.device
     threaded: bool  # whether several threads should each give it an image of their own
-    takes_wide_tiles: bool  # whether their sides may be any multiple of the network's input
+    takes_wide_tiles: bool  # whether their sides may be longer than the network's input
 
     def __call__(self, tiles: np.ndarray) -> Candidates:
         """`tiles` is uint8 (tiles, height, width, 3), with at most `batch_size` of them."""
@@ -48,11 +48,13 @@ class TorchEngine:
         device: torch.device,
         precision: Precision = "auto",
         compiled: bool = False,
+        in_place: bool = False,
     ) -> None:
+        """With `in_place` the network is not copied, and is then of no other use."""
         self.device, self.dtype = device, choose_dtype(device, precision)
         self.batch = batch_size(device.type, side**2)
         self.takes_wide_tiles = isinstance(network, HieraEdgeNet)
-        network = copy.deepcopy(network)
+        network = network if in_place else copy.deepcopy(network)
         network.fold(side)
         # Weights that already have the working precision are not converted again for every batch.
         stored = (

@@ -80,11 +80,11 @@ def explain(
         )
         pixels = resize(photo, scaled_size(size_of(photo), scale.factor))
         if at is None:
-            [(_, _, found)] = model.detect(np.asarray, [pixels])
+            [(_, found)] = model.detect(np.asarray, [pixels], 1)
             centres = box_centres(found.boxes)[np.argsort(-found.scores)] / scale.factor
             at = tuple(np.vstack([centres, np.divide(size_of(photo), 2)])[0])
         window = _window(pixels, np.multiply(at, scale.factor), card.input_size)
-        [(_, found, _)] = model.detect(np.asarray, [window], skip_blank=False)
+        [(found, _)] = model.detect(np.asarray, [window], 1, skip_blank=False)
         title = f"{Path(run).resolve().name}\n{card.architecture}"
         rows.append(Explanation(title, window, found, *grad_cam(network, window, card.thresholds.grain)))
     _draw(out, rows)

@@ -6,22 +6,22 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from torchvision.ops import batched_nms
 
-from pollensynth.boxes import box_areas
+from pollensynth.boxes import box_areas, resize_boxes
 from pollensynth.images import size_of
-from pollensynth.inference.blank_tiles import Filter, box_sums, windows_to_scan
-from pollensynth.inference.detections import Detections, no_detections
+from pollensynth.inference.blank_tiles import Filter, box_sums, busy_mask, to_points, windows_to_scan
+from pollensynth.inference.collage import Collage, busy_boxes, collages, cutting
+from pollensynth.inference.detections import Detections, join, no_detections
 from pollensynth.inference.engines import Engine, batch_size
-from pollensynth.inference.merge import EDGE_PX, SAME_GRAIN_IOU, merge_tiles
+from pollensynth.inference.merge import EDGE_PX, best_rows, merge_tiles
 from pollensynth.inference.run import LocatorCard
-from pollensynth.tiling import BLACK_LEVEL, Window, cheapest_side, window_size
+from pollensynth.tiling import BLACK_LEVEL, Window, cheapest_side, window_around, window_size
 
 WIDEST = 5  # of a wide tile's side, in the network's input sizes
 
 
 class Tiled(NamedTuple):
-    pixels: np.ndarray  # at the locator's scale
+    collage: Collage  # at the locator's scale
     windows: list[Window]  # the tiles to look at
     overlap: float
 
@@ -30,55 +30,85 @@ class Locator:
     def __init__(self, card: LocatorCard, engine: Engine) -> None:
         self.card, self.engine = card, engine
         self.tile, self.batch = card.input_size, engine.batch
-        self.overlap = min(card.largest_grain_px + 2 * EDGE_PX, self.tile / 2)
+        # Those that a tile may have. A GPU chooses its kernels anew for each, so it gets fewer.
+        step = max(self.tile // 64 * 32, 32) if engine.device.type == "cpu" and engine.threaded else self.tile
+        self.sides = range(self.tile, self.tile * (WIDEST if engine.takes_wide_tiles else 1) + 1, step)
 
-    def tiled(self, pixels: np.ndarray, skip_blank: bool, trained: Filter | None = None) -> Tiled:
-        """Small tiles overlap by half, and wide ones hardly, but small ones skip more of a blank slide.
+    def tiled(
+        self, pixels: np.ndarray, skip_blank: bool, trained: Filter | None = None, many_views: bool = False
+    ) -> list[Tiled]:
+        """The cheapest way to see every busy part of an image.
 
-        Names gain from the several views that small tiles give, so a locator that names taxa keeps those.
+        With `many_views`, tiles are small and overlap by up to a half, which the locator's names gain from.
         """
+        size, busy = size_of(pixels), busy_mask(pixels, self.card.grain_px, skip_blank, trained)
+
+        def in_place(box: np.ndarray) -> Tiled:
+            x0, y0, x1, y1 = window_around(resize_boxes(box, size, size_of(busy)), size_of(busy))
+            return self._cheapest(cutting(pixels, box), busy[y0:y1, x0:x1], bool(trained), many_views)
+
+        whole = [in_place(np.array([0, 0, *size]))]
+        if many_views or trained or busy.all():
+            return whole
+        boxes = busy_boxes(busy, size, self.card.grain_px)
+        fit = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) <= self.sides[-1]
+        laid_out = [
+            Tiled(each, [(0, 0, *size_of(each.pixels))], 0)
+            for each in collages(pixels, boxes[fit], self.sides)
+        ]
+        return min(whole, [*laid_out, *map(in_place, boxes[~fit])], key=lambda way: sum(map(self._cost, way)))
+
+    def _cheapest(self, part: Collage, busy: np.ndarray, is_filtered: bool, many_views: bool) -> Tiled:
+        """Small tiles overlap by half, and wide ones hardly, but small ones skip more of a blank slide."""
+        size, whole_grain = size_of(part.pixels), self.card.largest_grain_px + 2 * EDGE_PX
 
         def with_tiles(side: int | tuple[int, int], overlap: float) -> Tiled:
-            windows = windows_to_scan(pixels, side, overlap, self.card.grain_px, skip_blank, trained)
-            return Tiled(pixels, windows, overlap)
+            mask = busy if is_filtered else to_points(busy, overlap * busy.shape[1] / size[0])
+            return Tiled(part, windows_to_scan(part.pixels, side, overlap, mask), overlap)
 
-        narrow = with_tiles(self.tile, self.overlap)
-        if self.card.names_taxa or not self.engine.takes_wide_tiles:
+        narrow = with_tiles(self.tile, min(whole_grain, self.tile / 2))
+        if many_views or len(self.sides) == 1:
             return narrow
-        overlap = min(self.card.largest_grain_px + 2 * EDGE_PX, self.tile)
-        sides = range(2 * self.tile, WIDEST * self.tile + 1, self.tile)
-        across, down = (cheapest_side(length, sides, overlap) for length in size_of(pixels))
+        overlap = min(whole_grain, self.tile)
+        across, down = (cheapest_side(length, self.sides[1:], overlap) for length in size)
         return min(narrow, with_tiles((across, down), overlap), key=self._cost)
 
-    def _cost(self, image: Tiled) -> int:
+    def _cost(self, part: Tiled) -> int:
         """In the network's pixels."""
-        return sum(math.prod(self._padded(window_size(window))) for window in image.windows)
+        return sum(math.prod(self._padded(window_size(window))) for window in part.windows)
 
     def _padded(self, size: tuple[int, int]) -> tuple[int, int]:
-        width, height = (math.ceil(side / self.tile) * self.tile for side in size)
+        step = self.sides.step
+        width, height = (self.tile + math.ceil(max(side - self.tile, 0) / step) * step for side in size)
         return width, height
 
-    def locate(self, images: Iterable[Tiled]) -> Iterator[Detections]:
+    def locate(self, images: Iterable[list[Tiled]]) -> Iterator[Detections]:
         """The grains in each image. A GPU needs the tiles of several small images to fill a batch."""
-        waiting: list[Tiled] = []
+        waiting, cost = [], 0
         for image in images:
             waiting.append(image)
             # A blank image has no tiles, and takes memory all the same.
-            if (
-                sum(max(self._cost(each), each.pixels.size / 3) for each in waiting)
-                >= self.batch * self.tile**2
-            ):
+            cost += sum(map(self._cost, image)) or self.batch * self.tile**2
+            if cost >= self.batch * self.tile**2:
                 yield from self._locate_together(waiting)
-                waiting = []
+                waiting, cost = [], 0
         yield from self._locate_together(waiting)
 
-    def _locate_together(self, images: list[Tiled]) -> Iterator[Detections]:
-        tiles = [pixels[y0:y1, x0:x1] for pixels, windows, _ in images for x0, y0, x1, y1 in windows]
-        found = self.detect_tiles(tiles)
-        for pixels, windows, overlap in images:
-            parts = [next(found) for _ in windows]
-            nothing = no_detections(len(self.card.outputs))
-            yield self.by_class(merge_tiles(parts, windows, size_of(pixels), overlap) if parts else nothing)
+    def _locate_together(self, images: list[list[Tiled]]) -> Iterator[Detections]:
+        parts = [part for image in images for part in image]
+        found = self.detect_tiles(
+            [collage.pixels[y0:y1, x0:x1] for collage, windows, _ in parts for x0, y0, x1, y1 in windows]
+        )
+        for image in images:
+            merged = [
+                collage.in_image(
+                    merge_tiles([next(found) for _ in windows], windows, size_of(collage.pixels), overlap)
+                )
+                for collage, windows, overlap in image
+                if windows
+            ]
+            whole = join(merged) if merged else no_detections(len(self.card.outputs))
+            yield self.by_class(whole[np.argsort(-whole.scores, kind="stable")])
 
     def by_class(self, found: Detections) -> Detections:
         """From a column for each of the network's outputs. One beyond the classes is the objectness."""
@@ -87,7 +117,7 @@ class Locator:
         return Detections(found.boxes, found.probabilities[:, :-1], found.probabilities[:, -1])
 
     def detect_tiles(self, tiles: list[np.ndarray]) -> Iterator[Detections]:
-        """The grains in each tile, which is padded with black to a multiple of the network's input.
+        """The grains in each tile, which is padded with black to a size that the network takes.
 
         Their probabilities are the network's outputs.
         """
@@ -98,13 +128,12 @@ class Locator:
                 batch = np.zeros((len(chunk), height, width, 3), np.uint8)
                 for slot, tile in zip(batch, chunk, strict=True):
                     slot[: tile.shape[0], : tile.shape[1]] = tile
-                found, owners = self._forward(batch)
-                yield from (_in_the_light(found[owners == index], tile) for index, tile in enumerate(chunk))
-
-    def _forward(self, batch: np.ndarray) -> tuple[Detections, np.ndarray]:
-        tile, boxes, scores = self.engine(batch)
-        kept = batched_nms(boxes, scores.amax(dim=1), tile, SAME_GRAIN_IOU)
-        return Detections(boxes[kept].cpu().numpy(), scores[kept].cpu().numpy()), tile[kept].cpu().numpy()
+                candidates = self.engine(batch)
+                owners, boxes, scores = (each.cpu().numpy() for each in candidates)
+                for index, tile in enumerate(chunk):
+                    own = np.flatnonzero(owners == index)
+                    kept = own[best_rows(boxes[own], scores[own].max(axis=1))]
+                    yield _in_the_light(Detections(boxes[kept], scores[kept]), tile)
 
 
 def _in_the_light(found: Detections, tile: np.ndarray) -> Detections:

@@ -1,11 +1,10 @@
 """One box for each grain, from the tiles that saw it."""
 
+import cv2
 import numpy as np
-import torch
 from scipy.spatial import KDTree
-from torchvision.ops import nms
 
-from pollensynth.boxes import box_areas, box_centres, box_sizes, intersections
+from pollensynth.boxes import box_areas, box_centres, box_sizes, intersections, to_xywh
 from pollensynth.inference.detections import Detections, join
 from pollensynth.tiling import Window
 
@@ -38,8 +37,14 @@ def merge_tiles(
 
 def suppress_overlaps(found: Detections, most_iou: float = SAME_GRAIN_IOU) -> Detections:
     """Of boxes that overlap by more, only the highest-scoring stays. The result is sorted by score."""
-    boxes, scores = (torch.from_numpy(each).double() for each in (found.boxes, found.scores))
-    return found[nms(boxes, scores, most_iou).numpy()]
+    return found[best_rows(found.boxes, found.scores, most_iou)]
+
+
+def best_rows(boxes: np.ndarray, scores: np.ndarray, most_iou: float = SAME_GRAIN_IOU) -> np.ndarray:
+    # OpenCV drops scores of 0, and takes a float's last digits for a tie.
+    ranks = np.empty(len(scores))
+    ranks[np.argsort(-scores, kind="stable")] = np.arange(len(scores), 0, -1)
+    return np.array(cv2.dnn.NMSBoxes(to_xywh(boxes).tolist(), ranks.tolist(), 0, most_iou), int)
 
 
 def _average_views(best: Detections, views: Detections) -> Detections:

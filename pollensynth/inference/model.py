@@ -1,5 +1,6 @@
 """The model: a locator, an optional classifier and filter, and the policy that labels a grain."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,30 +16,30 @@ from pollensynth.boxes import as_boxes
 from pollensynth.digests import file_digest, text_digest
 from pollensynth.errors import UserError
 from pollensynth.images import as_rgb, read_rgb, resize, scaled_size, size_of
-from pollensynth.inference.blank_tiles import Filter, windows_to_scan
-from pollensynth.inference.classifier import Classifier, load_classifier
+from pollensynth.inference.blank_tiles import Filter, busy_mask, windows_to_scan
+from pollensynth.inference.classifier import Classifier, CropSource, crops_in, load_classifier
 from pollensynth.inference.detections import Detections
 from pollensynth.inference.engines import TorchEngine
-from pollensynth.inference.locator import Locator, Tiled
+from pollensynth.inference.locator import Locator
 from pollensynth.inference.merge import suppress_overlaps
 from pollensynth.inference.onnx import OnnxEngine
 from pollensynth.inference.policy import Policy
 from pollensynth.inference.progressive import Stages
 from pollensynth.inference.run import Card, lacks_locator, open_run, run_path
-from pollensynth.inference.scale import choose_scale
+from pollensynth.inference.scale import choose_scale, keeps_scale
 from pollensynth.models.device import choose_device, divided_cores
 from pollensynth.parallel import read_ahead, reader_threads
-from pollensynth.pixel_size import stated_um_per_px
+from pollensynth.pixel_size import ImageScale, stated_um_per_px
 from pollensynth.storage import AnyPath, InFolder
 
 WORTH_NAMING = 0.5  # of the threshold for a grain: weaker boxes would cost time and count for little
 WINDOW_OVERLAP, SAME_WINDOW_IOU = 0.5, 0.1  # with no locator
+_thread = threading.local()
 
 
 class Detected(NamedTuple):
-    """One image at the model's scale."""
+    """One image's grains, in its own pixels."""
 
-    pixels: np.ndarray
     found: Detections  # not yet labelled, which takes the whole sample
     located: Detections  # every box as the locator gave it
 
@@ -127,66 +128,79 @@ class Model(InFolder):
         scale = choose_scale(
             self.card, self.locator, path or "the image", lambda: [pixels], um_per_px, grain_px, stated
         )
-        size = scaled_size(size_of(pixels), scale.factor)
-        [result] = self.detect(lambda _: read_rgb(path, size) if path else resize(pixels, size), [None])
-        return replace(self.policy.label(result.found).resized(size, size_of(pixels)), image=pixels)
+        [result] = self.detect(lambda _: pixels, [None], scale.factor)
+        return replace(self.policy.label(result.found), image=pixels)
 
     def detect[Job](
         self,
         read: Callable[[Job], np.ndarray],
         jobs: Sequence[Job],
+        factor: float,
         skip_blank: bool = True,
         weak: bool = False,
+        usual: ImageScale | None = None,
     ) -> Iterator[Detected]:
-        """The grains in each job's image, which `read` gives at the model's scale.
+        """The grains in each job's image, which `factor` brings to the model's scale.
 
-        `count`, `val` and `predict` all come here. With `weak`, boxes below the threshold stay too.
+        With `weak`, boxes below the threshold stay too. `usual` is the estimate that gave the factor, if an
+        image may leave it for a scale of its own.
         """
+
+        def read_both(job: Job) -> tuple[np.ndarray, np.ndarray]:
+            return (pixels := read(job)), resize(pixels, scaled_size(size_of(pixels), factor))
+
+        def in_turn(images: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[Detected]:
+            waiting: deque[tuple[np.ndarray, np.ndarray]] = deque()  # a batch may span several images
+
+            def scaled() -> Iterator[np.ndarray]:
+                for both in images:
+                    waiting.append(both)
+                    yield both[1]
+
+            for located in self.locate(scaled(), skip_blank):
+                pixels, small = waiting.popleft()
+                located = located.resized(size_of(small), size_of(pixels))
+                found = located if weak else located[self.policy.accepts(located.objectness)]
+                if self.locator and self.classifier:
+                    found = self.worth_naming(found)
+                    found = self.name(found, crops_in(pixels, found.boxes))
+                own = factor
+                if usual and not keeps_scale(self.card, self.locator, found, size_of(pixels), small, factor):
+                    own = choose_scale(self.card, self.locator, "", [pixels].copy, usual=usual).factor
+                if own == factor:
+                    yield Detected(found, located)
+                else:
+                    yield from self.detect(np.asarray, [pixels], own, skip_blank, weak)
+
         if self.threaded:
-            return side_by_side(lambda job: next(self._detect([read(job)], skip_blank, weak)), jobs)
-        return self._detect(read_ahead(read, jobs), skip_blank, weak)
+            return side_by_side(lambda job: next(in_turn([read_both(job)])), jobs)
+        return in_turn(read_ahead(read_both, jobs))
 
     @property
     def threaded(self) -> bool:
         """Whether images are best worked on side by side, each by a thread of its own."""
         return bool(self.locator and self.locator.engine.threaded)
 
-    def _detect(self, images: Iterable[np.ndarray], skip_blank: bool, weak: bool) -> Iterator[Detected]:
-        search = self._locate if self.locator else self._slide_windows
-        for pixels, located in search(images, skip_blank):
-            found = located if weak else located[self.policy.accepts(located.objectness)]
-            if self.locator and self.classifier:
-                found = self._classify(pixels, self.worth_naming(found))
-            yield Detected(pixels, found, located)
+    def locate(self, images: Iterable[np.ndarray], skip_blank: bool) -> Iterator[Detections]:
+        """Every box in images of the model's scale. `count`, `val` and `predict` all come here."""
+        if not (locator := self.locator):
+            return (self._slide_windows(pixels, skip_blank) for pixels in images)
+        many_views = locator.card.names_taxa and not self.classifier
+        return locator.locate(locator.tiled(pixels, skip_blank, self.filter, many_views) for pixels in images)
 
-    def _locate(
-        self, images: Iterable[np.ndarray], skip_blank: bool
-    ) -> Iterator[tuple[np.ndarray, Detections]]:
-        locator, zoom = self.locator, self.card.zoom
-        assert locator
-        waiting: deque[tuple[np.ndarray, tuple[int, int]]] = deque()  # a batch may span several images
-
-        def tiled() -> Iterator[Tiled]:
-            for pixels in images:
-                small = resize(pixels, scaled_size(size_of(pixels), 1 / zoom))
-                waiting.append((pixels, size_of(small)))
-                yield locator.tiled(small, skip_blank, self.filter)
-
-        for found in locator.locate(tiled()):
-            pixels, size = waiting.popleft()
-            yield pixels, found.resized(size, size_of(pixels))
-
-    def _classify(self, pixels: np.ndarray, located: Detections) -> Detections:
-        assert self.locator and self.classifier
+    def name(self, located: Detections, crops: CropSource, wanted: np.ndarray | bool = True) -> Detections:
+        """With the classifier's probabilities. It is spared the boxes that are not `wanted`."""
+        if not (self.locator and self.classifier):
+            return located
         own = np.isin(self.locator.card.class_names, self.card.located_classes)
-        asked = ~own[located.classes]
-        named = self.classifier.classify(pixels, located.boxes[asked])
-        taxa = len(self.classifier.card.class_names)
+        asked, taxa = ~own[located.classes], len(self.classifier.card.class_names)
         probabilities = np.zeros((len(located), len(self.class_names)), np.float32)
-        probabilities[asked, :taxa] = named.probabilities
         probabilities[~asked, taxa:] = located.probabilities[~asked][:, own]
+        probabilities[asked, :taxa] = located.objectness[asked, None] / taxa
         found = Detections(located.boxes, probabilities, located.objectness)
-        found.novelty[asked], found.unfamiliarity[asked] = named.novelty, named.unfamiliarity
+        named = self.classifier.name(crops, rows := np.flatnonzero(asked & wanted))
+        probabilities[rows, :taxa] = named.probabilities
+        found.novelty[rows], found.unfamiliarity[rows] = named.novelty, named.unfamiliarity
         return self.blend(found, located, self.classifier.card.locator_weight)
 
     def blend(self, classified: Detections, located: Detections, locator_weight: float) -> Detections:
@@ -205,17 +219,13 @@ class Model(InFolder):
     def worth_naming(self, located: Detections) -> Detections:
         return located[self.policy.accepts(located.objectness / WORTH_NAMING)]
 
-    def _slide_windows(
-        self, images: Iterable[np.ndarray], skip_blank: bool
-    ) -> Iterator[tuple[np.ndarray, Detections]]:
+    def _slide_windows(self, pixels: np.ndarray, skip_blank: bool) -> Detections:
         """With no locator, a grain is a window of the typical size that the classifier accepts."""
         assert self.classifier
         side = round(self.card.grain_px)
-        for pixels in images:
-            boxes = as_boxes(
-                windows_to_scan(pixels, side, WINDOW_OVERLAP * side, side, skip_blank, self.filter)
-            )
-            yield pixels, suppress_overlaps(self.classifier.classify(pixels, boxes), SAME_WINDOW_IOU)
+        busy = busy_mask(pixels, side, skip_blank, self.filter)
+        boxes = as_boxes(windows_to_scan(pixels, side, WINDOW_OVERLAP * side, busy))
+        return suppress_overlaps(self.classifier.classify(pixels, boxes), SAME_WINDOW_IOU)
 
     def refuse_partial(self) -> None:
         """A run of one stage can be trained and extended, but finds no grains by itself."""
@@ -305,7 +315,8 @@ def open_stages(origin: Origin) -> Model:
     elif (own := open_run(origin.run)).card.locator and stages.localiser:
         card = own.locator
         locator = Locator(
-            card, TorchEngine(own.network(card), card.input_size, device, "auto", origin.compiled)
+            card,
+            TorchEngine(own.network(card), card.input_size, device, "auto", origin.compiled, in_place=True),
         )
         weights.append(own.weights(card))
     if (source := open_run(stages.filter) if stages.filter else own) and source.card.filter:
@@ -324,9 +335,17 @@ def open_stages(origin: Origin) -> Model:
 
 
 def side_by_side[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """Threads that share one layer all wait for whichever a reader has displaced. Whole images do not."""
-    if len(jobs) < 2:
+    """Threads that share one layer all wait for whichever a reader has displaced. Whole images do not.
+
+    Within such a thread, further jobs go in turn.
+    """
+
+    def marked(job: Job) -> Result:
+        _thread.is_one_of_several = True
+        return work(job)
+
+    if len(jobs) < 2 or getattr(_thread, "is_one_of_several", False):
         yield from map(work, jobs)
         return
     with divided_cores(min(reader_threads(), len(jobs))):
-        yield from read_ahead(work, jobs)
+        yield from read_ahead(marked, jobs)

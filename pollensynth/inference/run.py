@@ -102,6 +102,8 @@ class ClassifierCard(StageCard):
     box_margin: float  # of the training set's pasted grains, for those that are added
     threshold: float = 0.5  # the least certainty that gives a grain its class; 0 leaves that to its novelty
     measured_on: Measured = "nothing"
+    quick_backbone: str | None = None  # it looks first, and spares the others the plain cases
+    quick_lead: float = 1  # how far its best probability must lead the next, for a case to be plain
     locator_weight: float = Field(0, ge=0, lt=1)  # the say that its own locator has in a name
 
 
@@ -110,8 +112,8 @@ class FilterCard(StageCard):
 
 
 class Card(BaseModel):
-    """The stages of a model. Its own sizes are in the pixels of the finest stage, which is the scale that
-    images are brought to."""
+    """The stages of a model. Its own sizes are in the pixels of the first stage, which is the scale that
+    images are brought to. A classifier cuts its crops from the images as they are."""
 
     format_version: int = FORMAT_VERSION
     locator: LocatorCard | None = None
@@ -162,28 +164,20 @@ class Card(BaseModel):
         if not (classifier := self.classifier):
             return self.locator.thresholds if self.locator else Thresholds()
         grain = self.locator.thresholds.grain if self.locator else classifier.threshold or LIKELIER_THAN_NOT
-        measured_on = self.locator.thresholds.measured_on if self.locator else classifier.measured_on
-        usual_doubts = self.locator.thresholds.usual_doubts if self.locator else (0, 0)
-        return Thresholds(
-            grain=grain, named=classifier.threshold, measured_on=measured_on, usual_doubts=usual_doubts
-        )
+        finding = self.locator.thresholds if self.locator else Thresholds(measured_on=classifier.measured_on)
+        return finding.model_copy(update={"grain": grain, "named": classifier.threshold})
 
     @property
     def grain_px(self) -> float:
-        return max(stage.grain_px for stage in (self.stages[0], self.classifier) if stage)
-
-    @property
-    def zoom(self) -> float:
-        """The model's pixels for each of the locator's."""
-        return self.grain_px / self.stages[0].grain_px
+        return self.stages[0].grain_px
 
     @property
     def largest_grain_px(self) -> float:
-        return self.stages[0].largest_grain_px * self.zoom
+        return self.stages[0].largest_grain_px
 
     @property
     def um_per_px(self) -> float | None:
-        return (own := self.stages[0].um_per_px) and own / self.zoom
+        return self.stages[0].um_per_px
 
     @property
     def data(self) -> TrainingData:

@@ -1,5 +1,6 @@
 """The one way to a scale: how much to resize images to suit a model."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,12 +14,13 @@ from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.inference.detections import Detections, join
 from pollensynth.inference.locator import Locator
 from pollensynth.inference.merge import EDGE_PX
-from pollensynth.inference.run import Card
+from pollensynth.inference.run import Card, StageCard
 from pollensynth.pixel_size import ImageScale
 from pollensynth.taxonomy import DEBRIS
 from pollensynth.tiling import tile_windows
 
 FACTORS = (0.02, 8)  # beyond these, a scale is surely a mistake
+ESTIMATED = "an estimate"
 USUAL_GRAIN_UM = 25
 PHOTOS = 8
 PIXELS_PER_TRIAL = 2_400_000
@@ -31,10 +33,11 @@ MIN_RATING = 0.1
 # For a locator that knows any grain, which it finds over a sevenfold range of sizes.
 COARSE_LADDER = 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
 TILES_PER_PHOTO, FEWEST_TILES = 2, 8
+GLIMPSES, GLIMPSE_TILES, PLAIN_RATING = (6, 18, 54), 2, 0.55  # so many grains would span a photo
 TAXON_ZOOMS, KNOWN_RATING = (1, 0.65, 1.5), 0.4
 NEAR_ENOUGH = 1.5  # a photo keeps its sample's scale if its own is within this factor
 CLEARLY_BETTER = 0.12  # in rating, and in the best score above the threshold
-DETAILS_ACROSS = 3  # a grain is at least this many of its details wide
+DETAILS_ACROSS = 5  # a grain is about this many of its details wide
 SPECK_SHARE = 0.015  # of a photo's side: smaller boxes count for less
 USUAL_GRAINS_ACROSS = 25  # an image with nothing to go by
 
@@ -62,13 +65,11 @@ def choose_scale(
     elif microns and card.um_per_px:
         factor, source = microns / card.um_per_px, "the given pixel size" if um_per_px else "the metadata"
     elif scale_id == card.data.scale_id:
-        factor, source = card.data.factor * card.zoom, "the training set"
+        factor, source = card.data.factor, "the training set"
     elif not locator:
         raise UserError("With no localiser the scale cannot be estimated. Give --grain-px or --um-per-px.")
-    elif estimate := estimate_factor(
-        locator, images := photos(), usual.factor / card.zoom if usual else None
-    ):
-        factor, source = estimate * card.zoom, "an estimate"
+    elif estimate := estimate_factor(locator, images := photos(), usual.factor if usual else None):
+        factor, source = estimate, ESTIMATED
     elif microns:  # a blank control has no grain at any size, so any plausible size will do
         factor, source = card.grain_px * microns / USUAL_GRAIN_UM, f"grains of {USUAL_GRAIN_UM} µm, assumed"
     elif not locator.card.goes_by_taxa:  # it knows grains of all kinds, so the slide is blank
@@ -124,56 +125,112 @@ def estimate_factor(locator: Locator, images: list[np.ndarray], usual: float | N
 
 def _refine_by_taxa(locator: Locator, photos: list[_Photo], factor: float) -> float:
     """If the grains are of taxa that the locator knows, they are brought to the sizes that it learnt."""
-    trials = (_trial(locator, photos, factor * zoom, _tiles_each(photos))[0] for zoom in TAXON_ZOOMS)
+    trials = (_trial(locator, photos, factor * zoom, _tiles_each(photos) // 2)[0] for zoom in TAXON_ZOOMS)
     found = max(trials, key=lambda each: _mean_of_best(each.scores))
-    return _factor_of_taxa(locator, found) if _mean_of_best(found.scores) >= KNOWN_RATING else factor
+    return _factor_of_taxa(locator.card, found) if _mean_of_best(found.scores) >= KNOWN_RATING else factor
 
 
 def _tiles_each(photos: list[_Photo]) -> int:
     return max(TILES_PER_PHOTO, FEWEST_TILES // len(photos))
 
 
-def _factor_of_taxa(locator: Locator, found: Detections) -> float:
+def _factor_of_taxa(stage: StageCard, found: Detections) -> float:
     sure = found[found.scores >= 0.6 * found.scores.max()]
-    return float(np.median(np.take(locator.card.class_sizes_px, sure.classes) / box_sizes(sure.boxes)))
+    return float(np.median(np.take(stage.class_sizes_px, sure.classes) / box_sizes(sure.boxes)))
+
+
+def keeps_scale(
+    card: Card,
+    locator: Locator | None,
+    found: Detections,
+    size: tuple[int, int],
+    glance: np.ndarray,
+    factor: float,
+) -> bool:
+    """Whether what the model `found` at `factor` in a photo of `size` shows that no other need be tried.
+
+    `glance` is the photo at any resolution that gives a grain some ten pixels.
+    """
+    if not locator or locator.card.goes_by_taxa:  # their sizes tell the scale only in several photos together
+        return True
+    naming = card.classifier or locator.card
+    is_grain = np.array([role != DEBRIS and name in naming.roles for name, role in card.roles.items()])
+    found = found[is_grain[found.classes] & (edge_gaps(found.boxes, size) > EDGE_PX / factor)]
+    rating, sure = _rated(locator, found, max(size))
+    if rating <= locator.card.thresholds.grain + CLEARLY_BETTER:
+        return False
+    as_named = _factor_of_taxa(naming, sure) * card.grain_px / naming.grain_px
+    if not (_is_near(_centring(locator, sure), factor) or _is_near(as_named, factor)):
+        return False
+    # These may be the pores and meshes of far larger grains.
+    coarser = factor / DETAILS_ACROSS * max(size) / max(size_of(glance))
+    larger = _trial(locator, [_Photo(glance)], coarser, 1)[0]
+    return _rated(locator, larger, max(size_of(glance)))[0] <= rating + CLEARLY_BETTER
+
+
+def _rated(locator: Locator, found: Detections, longest: float) -> tuple[float, Detections]:
+    """How well a scale does in photos whose longest side is this, and the grains that pass at it."""
+    # Enlarged, every speck and every detail of a large grain looks a little like a grain.
+    plausibility = np.clip(box_sizes(found.boxes) / (SPECK_SHARE * longest), 0, 1) ** 0.5
+    sure = found[found.objectness >= locator.card.thresholds.grain]
+    return _mean_of_best(found.objectness * plausibility), sure
+
+
+def _centring(locator: Locator, found: Detections) -> float:
+    sizes = np.quantile(
+        box_sizes(found.boxes), (0.2, 0.8), weights=found.objectness**4, method="inverted_cdf"
+    )
+    return float(locator.card.grain_px / np.sqrt(sizes.prod()))
+
+
+def _is_near(factor: float, other: float) -> bool:
+    return 1 / NEAR_ENOUGH < factor / other < NEAR_ENOUGH
+
+
+def _plain_grains(locator: Locator, photos: list[_Photo]) -> tuple[float, Detections] | None:
+    """On most slides a few tiles show sure grains, which stay sure and keep their size when seen at their
+    own scale. The whole ladder is then spared.
+    """
+    longest, tiles = max(max(photo.size) for photo in photos), math.ceil(GLIMPSE_TILES / len(photos))
+    least = locator.card.thresholds.grain + CLEARLY_BETTER
+    for across in GLIMPSES:
+        if (factor := across * locator.card.grain_px / longest) > COARSE_LADDER[0]:
+            break
+        few = spread_sample(photos, GLIMPSE_TILES + 1)
+        rating, found = _rated(locator, _trial(locator, few, factor, 1 if across < 10 else tiles)[0], longest)
+        if rating > least:
+            own = _centring(locator, found)
+            rating, found = _rated(locator, _trial(locator, photos, own, tiles)[0], longest)
+            if rating > PLAIN_RATING and found and _is_near(_centring(locator, found), own):
+                return rating, found
+    return None
 
 
 def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None) -> float | None:
     """The factor that centres the sizes of the grains, as they are found where the scores are highest."""
-    tiles, threshold = _tiles_each(photos), locator.card.thresholds.grain
+    tiles, threshold = TILES_PER_PHOTO if usual else _tiles_each(photos), locator.card.thresholds.grain
     longest = max(max(photo.size) for photo in photos)
 
     @cache
     def rated(factor: float) -> tuple[float, Detections]:
-        found = _trial(locator, photos, factor, tiles)[0]
-        # Enlarged, every speck and every detail of a large grain looks a little like a grain.
-        plausibility = np.clip(box_sizes(found.boxes) / (SPECK_SHARE * longest), 0, 1) ** 0.5
-        return _mean_of_best(found.objectness * plausibility), found[found.objectness >= threshold]
+        return _rated(locator, _trial(locator, photos, factor, tiles)[0], longest)
 
-    def centring(found: Detections) -> float:
-        sizes = np.quantile(
-            box_sizes(found.boxes), (0.2, 0.8), weights=found.objectness**4, method="inverted_cdf"
-        )
-        return float(locator.card.grain_px / np.sqrt(sizes.prod()))
-
-    def is_near(factor: float) -> bool:
-        return usual is not None and 1 / NEAR_ENOUGH < factor / usual < NEAR_ENOUGH
-
-    at_usual, found = rated(usual) if usual else (0, None)
-    ladder = [factor for factor in COARSE_LADDER if factor * longest >= locator.card.grain_px] or [1]
-    if usual and found and at_usual > threshold + CLEARLY_BETTER and is_near(centring(found)):
-        # These may be the pores and meshes of far larger grains.
-        coarser = (factor for factor in ladder if factor < usual / DETAILS_ACROSS)
-        if all(rated(factor)[0] <= at_usual + CLEARLY_BETTER for factor in coarser):
+    if plain := _plain_grains(locator, photos):
+        rating, found = plain
+        factor = _centring(locator, found)
+    else:
+        ladder = [factor for factor in COARSE_LADDER if factor * longest >= locator.card.grain_px] or [1]
+        rating, found = max(map(rated, ladder), key=lambda each: each[0] * bool(each[1]))
+        if not found or (usual and _is_near(_centring(locator, found), usual)):
             return usual
-    rating, found = max(map(rated, ladder), key=lambda each: each[0] * bool(each[1]))
-    if not found:
-        return usual
-    factor = centring(rated(centring(found))[1] or found)
+        factor = _centring(locator, rated(_centring(locator, found))[1] or found)
+    if not usual:
+        return factor
+    at_usual = rated(usual)[0]
     is_clear = rating > at_usual + CLEARLY_BETTER and found.objectness.max() > threshold + CLEARLY_BETTER
     # Grains that show at both scales are better boxed at their own, unless their size helps to name them.
     is_same_grains = at_usual > threshold and rating >= at_usual and not locator.card.names_taxa
-    return usual if usual and (is_near(factor) or not (is_clear or is_same_grains)) else factor
+    return factor if (is_clear or is_same_grains) and not _is_near(factor, usual) else usual
 
 
 def _fit_taxa(locator: Locator, photos: list[_Photo]) -> float | None:
@@ -191,7 +248,7 @@ def _fit_taxa(locator: Locator, photos: list[_Photo]) -> float | None:
         # Dirt gets weak boxes at some size or other, and says nothing of the scale.
         if max(ratings.values()) < MIN_RATING or not any(found.objectness >= locator.card.thresholds.grain):
             return None
-        factor = _factor_of_taxa(locator, found)
+        factor = _factor_of_taxa(locator.card, found)
     return factor
 
 

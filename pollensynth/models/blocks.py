@@ -1,5 +1,6 @@
 """Convolutional and attention blocks of the YOLO family, as HieraEdgeNet uses them."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 
@@ -13,15 +14,33 @@ Unit = Callable[[int], nn.Module]  # makes a block that keeps the given number o
 
 
 def by_windows(layer: Callable[[Tensor], Tensor], x: Tensor, side: int | None) -> Tensor:
-    """A layer that looks at its whole map, applied to each square of the `side` that it was trained on."""
+    """A layer that looks at its whole map, applied to each square of the `side` that it was trained on.
+
+    Where the squares do not come out even, the last overlaps the one before.
+    """
     batch, channels, height, width = x.shape
     if side is None or height == width == side:
         return layer(x)
-    rows, columns = height // side, width // side
-    squares = x.permute(0, 2, 3, 1).reshape(batch, rows, side, columns, side, channels).transpose(2, 3)
+    rows, columns, x = math.ceil(height / side), math.ceil(width / side), x.permute(0, 2, 3, 1)
+    x = _ends(_ends(x, 1, (rows - 1) * side, side), 2, (columns - 1) * side, side)
+    squares = x.reshape(batch, rows, side, columns, side, channels).transpose(2, 3)
     squares = layer(squares.reshape(-1, side, side, channels).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-    whole = squares.reshape(batch, rows, columns, side, side, channels).transpose(2, 3)
-    return whole.reshape(batch, height, width, channels).permute(0, 3, 1, 2)
+    x = (
+        squares.reshape(batch, rows, columns, side, side, channels)
+        .transpose(2, 3)
+        .flatten(3, 4)
+        .flatten(1, 2)
+    )
+    for axis, length in (1, height), (2, width):
+        x = _ends(x, axis, first := x.shape[axis] - side, length - first)
+    return x.permute(0, 3, 1, 2)
+
+
+def _ends(x: Tensor, axis: int, first: int, last: int) -> Tensor:
+    """The `first` and the `last` so many along an axis."""
+    if first + last == x.shape[axis]:
+        return x
+    return torch.cat([x.narrow(axis, 0, first), x.narrow(axis, -last, last)], axis)
 
 
 class Conv(nn.Module):

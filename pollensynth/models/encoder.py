@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-import torchvision
 from torch import Tensor, nn
 
 from pollensynth.errors import UserError, first_line
@@ -16,9 +15,11 @@ TORCHVISION = "torchvision/"
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Version 1 took the mean of a timm model's last three stages. An exine's texture is lost in the very last,
 # and shows in how the earlier ones vary over the crop.
-Pooling = Literal["last", "texture"]
+Pooling = Literal["last", "texture", "blocks"]
 TEXTURE_STAGES = -3, -2
 TRANSFORMER_BLOCKS = 5
+QUICK_BACKBONE, QUICK_STAGES = "mobilenetv4_conv_small.e2400_r224_in1k", 3
+GRAIN_SPREAD = 0.45  # of the weight that favours a crop's middle, in half of its side
 HALVES = (0.5,) * 3, (0.5,) * 3
 RESCALED_INSIDE = "googlenet", "inception_v3"  # torchvision turns ImageNet's scaling into HALVES for these
 BATCH_PIXELS = 400_000
@@ -88,6 +89,27 @@ class _Blocks(nn.Module):
         )
 
 
+class _EarlyBlocks(nn.Module):
+    """A MobileNet's texture after each of its early blocks, over the whole crop and over the grain."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(model.conv_stem, model.bn1)
+        self.blocks = nn.ModuleList(block for stage in model.blocks[:QUICK_STAGES] for block in stage)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps, parts = self.stem(images), []
+        for block in self.blocks:
+            cells = (maps := block(maps)).permute(0, 2, 3, 1).flatten(1, 2).float()
+            offsets = (torch.arange(side := maps.shape[2], device=maps.device) + 0.5) / side * 2 - 1
+            middle = (-(offsets[:, None] ** 2 + offsets**2) / (2 * GRAIN_SPREAD**2)).flatten()
+            weights = torch.stack([0 * middle, middle]).softmax(1)
+            with torch.autocast(maps.device.type, enabled=False):
+                mean, square = weights @ cells, weights @ cells.square()
+            parts += [mean.flatten(1), ((square - mean**2).clamp(min=0) + 1e-8).sqrt().flatten(1)]
+        return torch.cat(parts, 1)
+
+
 def _mean_and_spread(maps: Tensor) -> Tensor:
     variance, mean = torch.var_mean(maps, (2, 3), correction=0)
     return torch.cat([mean, (variance + 1e-8).sqrt()], 1)
@@ -124,6 +146,9 @@ def _from_timm(name: str, side: int, pretrained: bool, pooling: Pooling) -> Enco
     assert facts
     options: dict[str, Any] = {"img_size": side} if facts.fixed_input_size else {}
     cached = {"file": file} if pretrained and (file := _cached_weights(facts.hf_hub_id)) else None
+    if pooling == "blocks":
+        model = timm.create_model(name, pretrained, pretrained_cfg_overlay=cached)
+        return Encoder(_EarlyBlocks(model), facts.mean, facts.std, pooling)
     if pooling == "texture":
         options["out_indices"] = TEXTURE_STAGES
     body = timm.create_model(name, pretrained, pretrained_cfg_overlay=cached, features_only=True, **options)
@@ -147,6 +172,8 @@ def _cached_weights(repository: str | None) -> str | None:
 
 
 def _from_torchvision(name: str, pretrained: bool) -> Encoder:
+    import torchvision
+
     if name not in (names := torchvision.models.list_models(torchvision.models)):
         raise UserError(f"torchvision has no classifier '{name}'. {_nearest(name, names)}")
     published = torchvision.models.get_model_weights(name).DEFAULT

@@ -63,7 +63,7 @@ class HieraEdgeNet(GridNetwork):
         super().__init__(backbone, neck, scale, classes, class_channels)
 
     def fold(self, input_size: int | None = None) -> None:
-        """With `input_size` the Omni-Kernel is merged too, for images whose sides are its multiples.
+        """With `input_size` the Omni-Kernel is merged too, for images of at least that size.
 
         Only that kernel and the attention look at a whole map. They then take one window of it at a time.
         """

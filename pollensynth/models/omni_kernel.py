@@ -55,7 +55,7 @@ class OmniKernel(nn.Module):
         return self.leave(F.relu((spread + x + bias).addcmul(alpha, gated).addcmul(beta, s.to(dtype))))
 
     def fold_kernels(self, side: int) -> None:
-        """Transform the kernels once. The module then serves only inference, on multiples of this side."""
+        """Transform the kernels once. The module then serves only inference, on maps this wide or more."""
         with torch.no_grad():
             self.window, self.folded_response = side, self._response((side, side)).flatten(1)
 

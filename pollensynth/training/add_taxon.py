@@ -24,7 +24,7 @@ from pollensynth.recipe import Recipe, SourceSpec, SplitSpec, SynthesisSpec
 from pollensynth.storage import AnyPath, write_atomically
 from pollensynth.taxonomy import label_key, role_of
 from pollensynth.training import run_folder
-from pollensynth.training.classifier import fit_and_report
+from pollensynth.training.classifier import fit_classifier
 from pollensynth.training.crops import MOST_CROPS, cut_picks, pick_grains
 
 
@@ -88,11 +88,14 @@ def with_grains(known: Classifier, dataset: Dataset, label: str | None = None) -
     columns: dict[str, Any] = {
         n: torch.cat([getattr(old, n), torch.from_numpy(own)]) for n, own in more.items()
     }
-    features = old.project([encoder.embed(new.pixels, card.views) for encoder in known.encoders])
-    bank = replace(old, features=list(map(torch.cat, zip(old.features, features, strict=True))), **columns)
+    stages = []
+    for stage in filter(None, (known, known.quick)):
+        added = stage.bank.project([encoder.embed(new.pixels, card.views) for encoder in stage.encoders])
+        features = list(map(torch.cat, zip(stage.bank.features, added, strict=True)))
+        stages.append((stage.encoders, replace(stage.bank, features=features, **columns)))
     card.data.files, card.confusion = " ".join(sorted(card.data.checksums | train_files(dataset))), {}
-    ridge, novelty = fit_and_report(bank, card)
-    return replace(known, card=card, bank=bank, ridge=ridge, novelty=known.novelty and novelty)
+    extended = fit_classifier(card, stages, known.backgrounds)
+    return replace(extended, novelty=known.novelty and extended.novelty)
 
 
 def _paste(known: Classifier, crops: Path, count: int, work: Path) -> Dataset:

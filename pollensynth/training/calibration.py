@@ -25,7 +25,7 @@ def calibrate_classifier(model: Model, val: Sequence[AnnotatedImage], claim: flo
     assert model.locator and model.classifier
     if not val:
         return True
-    found, located = detect_photos(model, val, model.card.data.factor * model.card.zoom)
+    found, located = detect_photos(model, val, model.card.data.factor)
     card, least = model.classifier.card, model.policy.thresholds.grain
     options = {}
     for weight in LOCATOR_WEIGHTS if model.card.names_together else [0]:

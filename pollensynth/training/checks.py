@@ -21,6 +21,7 @@ from pollensynth.evaluation.scoring import (
     of_kind,
     real_confusion,
     sum_up,
+    usual_doubts,
 )
 from pollensynth.formats.annotations import AnnotatedImage, boxes_of
 from pollensynth.images import read_rgb, size_of
@@ -33,8 +34,6 @@ from pollensynth.inference.run import ANY_POLLEN, Card, FilterCard, LocatorCard,
 from pollensynth.models.network import Network
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.examples import Examples
-
-TRUSTED_F1 = 0.8  # a model that finds val's grains worse than this has no doubts excused
 
 
 class Check(BaseModel):
@@ -98,10 +97,7 @@ class Checker:
         if self.has_val:
             policy = replace(model.policy, thresholds=check.thresholds)
             check.confusion = real_confusion(evaluate(policy, self.images, found), policy)
-            if real and real.grain_f1 >= TRUSTED_F1:
-                finds = np.concatenate([each.pairs.objectness for each in of_kind(evaluated, False)])
-                shares = np.divide(policy.doubts(finds), max(policy.accepts(finds).sum(), 1))
-                check.thresholds.usual_doubts = tuple(shares.tolist())
+            check.thresholds.usual_doubts = usual_doubts(evaluated, real, policy)
             by_class: dict[str, ClassScore] = {}
             # A class is scored on real images if it has any.
             for kind, scores in ("synthetic", synthetic), ("real", real):

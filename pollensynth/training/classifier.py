@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,11 +19,10 @@ from pollensynth.console import say, track
 from pollensynth.dataset.crops import read_crops
 from pollensynth.dataset.folder import Dataset
 from pollensynth.errors import UserError
-from pollensynth.inference.classifier import CROP_GROWTH, Bank, Classifier, Ridge, encoder_state, fit_ridge
-from pollensynth.inference.novelty import Novelty
+from pollensynth.inference.classifier import CROP_GROWTH, Bank, Classifier, encoder_state, fit_ridge, lead
 from pollensynth.inference.run import CLASSIFIER_WEIGHTS, ClassifierCard, damaged, save_tensors
 from pollensynth.models.device import autocast, choose_dtype
-from pollensynth.models.encoder import Encoder, open_encoder, turned
+from pollensynth.models.encoder import QUICK_BACKBONE, Encoder, NoWeights, open_encoder, turned
 from pollensynth.training import crops as cropping
 from pollensynth.training.config import ClassifierSpec
 from pollensynth.training.crops import MOST_CROPS, NO_TAXON, Crops
@@ -38,7 +38,9 @@ CROPS_AT_ONCE, TIMED_CROPS = 256, 16
 FEWEST_CROPS, FEWEST_VAL_IMAGES = 5, 10  # of a class, and in all: with time for fewer there is no classifier
 # In the time of embedding one crop: a crop with its cutting and fitting, a crop in fine-tuning, and a val
 # grain with its finding, in the locator's last check and again here.
-CROP_COST, TUNING_COST, VAL_GRAIN_COST = 1.3, 3, 3
+CROP_COST, TUNING_COST, VAL_GRAIN_COST = 1.4, 3, 3
+LEADS = np.arange(0.4, 1.01, 0.05)  # those that a plain case may have to have
+MOST_LOST = 0.002  # of the grains that are named rightly, by leaving the plain ones to the quick backbone
 
 
 class ClassifierTraining:
@@ -60,6 +62,12 @@ class ClassifierTraining:
         self.encoders = [
             open_encoder(name, spec.size, spec.pretrained).to(device).eval() for name in spec.backbones
         ]
+        self.quick: Encoder | None = None
+        if spec.quick and spec.pretrained:
+            try:
+                self.quick = open_encoder(QUICK_BACKBONE, spec.size, pooling="blocks").to(device).eval()
+            except NoWeights as error:
+                say(f"{error.cause}, so this run will name grains more slowly.")
         self.examples, self.real = Examples(dataset, None), read_crops(dataset.root)
         # A set of release 0.1.0 has its real grains only in its own images.
         self.images = [image for image in self.examples.images if image.synthetic or not self.real]
@@ -142,10 +150,12 @@ class ClassifierTraining:
             # An encoder cannot be scored on the grains that it was tuned to.
             unseen = (rng.random(groups.max() + 1) < KEPT_FROM_FINETUNING)[groups]
             self._tune(crops, ~unseen, len(card.class_names))
-        bank = Bank.of(
-            self._embed(crops.pixels), *map(torch.from_numpy, (crops.classes, groups, unseen, crops.pasted))
-        )
-        return Classifier(card, self.encoders, bank, *fit_and_report(bank, card), backgrounds)
+        columns = [torch.from_numpy(each) for each in (crops.classes, groups, unseen, crops.pasted)]
+        stages = [(self.encoders, Bank.of(self._embed(crops.pixels), *columns))]
+        if self.quick:
+            card.quick_backbone = QUICK_BACKBONE
+            stages.append(([self.quick], Bank.of([self.quick.embed(crops.pixels, spec.views)], *columns)))
+        return fit_classifier(card, stages, backgrounds)
 
     def _grain_px(self) -> float | None:
         """Images are read finely enough to fill a crop, where the sources were."""
@@ -214,18 +224,36 @@ def refuse_too_many(crops: int) -> None:
         )
 
 
-def fit_and_report(bank: Bank, card: ClassifierCard) -> tuple[Ridge, Novelty | None]:
-    """Also records each class's backbone in `card`."""
-    ridge, novelty, probabilities = fit_ridge(bank, len(card.class_names))
+def fit_classifier(
+    card: ClassifierCard, stages: list[tuple[list[Encoder], Bank]], backgrounds: Tensor
+) -> Classifier:
+    """From the main encoders and their bank, and then any quick ones. `card` is told what was chosen."""
+    (encoders, bank), count = stages[0], len(card.class_names)
+    ridge, novelty, probabilities = fit_ridge(bank, count)
     names = [*card.backbones, ALL_BACKBONES]
     card.chosen = {name: names[choice] for name, choice in zip(card.class_names, ridge.choice, strict=True)}
     right, grains = probabilities.argmax(dim=1) == bank.classes, bank.unseen & (bank.classes != NO_TAXON)
     kinds = {"real": grains & ~bank.pasted, "pasted": grains & bank.pasted}
-    shares = [
-        f"{right[own].float().mean():.1%} of the {kind} crops" for kind, own in kinds.items() if own.any()
-    ]
+    kinds = {kind: own for kind, own in kinds.items() if own.any()}
+    shares = [f"{right[own].float().mean():.1%} of the {kind} crops" for kind, own in kinds.items()]
     say(f"With each group left out in turn, {' and '.join(shares) or 'no crops'} rank their class first.")
-    return ridge, novelty
+    classifier = Classifier(card, encoders, bank, ridge, novelty, backgrounds)
+    for encoders, bank in stages[1:]:
+        ridge, novelty, probabilities = fit_ridge(bank, count)
+        lost = right.float() - (probabilities.argmax(dim=1) == bank.classes).float()
+        card.quick_lead = _least_safe_lead(lead(probabilities), lost, list(kinds.values()))
+        classifier = replace(classifier, quick=Classifier(card, encoders, bank, ridge, novelty, backgrounds))
+    return classifier
+
+
+def _least_safe_lead(leads: Tensor, lost: Tensor, kinds: list[Tensor]) -> float:
+    """`lost` is 1 for a crop that only the main backbones name rightly, and -1 for the reverse."""
+    safe = 1.0
+    for least in LEADS[::-1].tolist():
+        if not kinds or any((lost * (leads >= least))[own].mean() > MOST_LOST for own in kinds):
+            break
+        safe = round(least, 2)
+    return safe
 
 
 def _finetune(

@@ -37,6 +37,7 @@ class PruneTarget(Settings):
 
 class ClassifierSpec(Settings):
     backbones: tuple[str, ...] = Field(BACKBONES, min_length=1)
+    quick: bool = True  # whether a small backbone looks first, and spares those the plain cases
     size: int = Field(112, ge=32, le=1024)  # of a crop, as the backbones get it
     views: int = Field(1, ge=1, le=8)  # so many of a crop's eight orientations are averaged
     crops_per_class: int = Field(80, ge=2)
