@@ -10,6 +10,7 @@ import orjson
 from pydantic import InstanceOf, PositiveInt
 
 from pollensynth.arguments import checked
+from pollensynth.cache import using_cache
 from pollensynth.cluster import on_cluster
 from pollensynth.dataset.annotations import as_annotations, write_annotations
 from pollensynth.dataset.crops import write_crops
@@ -75,7 +76,7 @@ def build_planned(
     recipe: Recipe, out: Path, workers: int | None = None, strict: bool = False
 ) -> tuple[Dataset, BuildPlan]:
     refuse_nesting(recipe.local_paths, out)
-    with staged(out, own_files, "a dataset that pollensynth built") as root:
+    with using_cache(), staged(out, own_files, "a dataset that pollensynth built") as root:
         _refuse_full_disk(recipe, out)
         plan = plan_build(recipe, workers, strict)
         draft = _draft_folder(recipe, plan, out)

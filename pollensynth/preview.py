@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pollensynth.build import plan_build
+from pollensynth.cache import using_cache
 from pollensynth.console import say
 from pollensynth.dataset.folder import DEFAULT_PARENT
 from pollensynth.dataset.plan import BuildPlan
@@ -41,7 +42,7 @@ def preview(
     out = Path(out or DEFAULT_PARENT / f"{recipe.name}-preview")
     if not recipe.synthesis.images:
         raise UserError(f"{recipe.name}: synthesis.images is 0, so nothing is cut out or pasted. Raise it.")
-    with staged(out, replaceable=own_sheets, what="an earlier preview") as root:
+    with using_cache(), staged(out, replaceable=own_sheets, what="an earlier preview") as root:
         plan = plan_build(recipe, workers)
         names = [
             *write_sheets(root, "cutouts", {} if recipe.synthesis.drawn else _accepted(plan), CUTOUT_SIDE),

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pollensynth import __version__
-from pollensynth.cli import build, check, count, dataset, init, model, review, sources, train, val
+from pollensynth.cli import build, cache, check, count, dataset, init, model, review, sources, train, val
 from pollensynth.cli.tuning import tune_process
 from pollensynth.errors import UserError, as_command
 
@@ -33,6 +33,7 @@ app.command()(count.count)
 app.command()(review.review)
 app.command()(count.tally)
 app.add_typer(model.app, name="model")
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(wanted: bool) -> None:

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from pollensynth.cache import mark_used
 from pollensynth.digests import source_digest, text_digest
 from pollensynth.grains.cutting import CutFacts
 from pollensynth.grains.optics import UNITY
@@ -56,7 +57,7 @@ class StoredCut:
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The transmittance as uint8 (height, width, 3) with UNITY for 1, and the mask."""
         transmittance, mask = _read_images(self.file, f"transmittance{self.index}", f"mask{self.index}")
-        return transmittance, mask
+        return transmittance, mask & 1
 
 
 def cache_file_for(*inputs: object) -> Path:
@@ -67,6 +68,7 @@ def cache_file_for(*inputs: object) -> Path:
 
 def read_extraction(cache_file: Path) -> Extraction | None:
     """None if the file is missing or damaged."""
+    mark_used(cache_file)
     try:
         with safe_open(cache_file, "numpy") as stored:
             return _EXTRACTION.validate_json(stored.metadata()["extraction"])
@@ -95,6 +97,6 @@ def write_extraction(
     for index, (transmittance, mask) in enumerate(pixels):
         as_bytes = cv2.convertScaleAbs(transmittance, alpha=UNITY)
         arrays[f"transmittance{index}"] = cv2.imencode(".jpg", as_bytes, _FULL_COLOUR_JPEG)[1]
-        arrays[f"mask{index}"] = cv2.imencode(".png", mask)[1]
+        arrays[f"mask{index}"] = cv2.imencode(".png", mask, (cv2.IMWRITE_PNG_BILEVEL, 1))[1]
     write_atomically(cache_file, save(arrays, {"extraction": _EXTRACTION.dump_json(extraction).decode()}))
     return extraction

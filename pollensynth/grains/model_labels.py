@@ -17,6 +17,7 @@ from safetensors.numpy import load_file, save
 from scipy.optimize import linear_sum_assignment
 
 from pollensynth.boxes import as_boxes, box_areas, box_centres, box_iou, box_sizes, crop_boxes, intersections
+from pollensynth.cache import mark_used
 from pollensynth.console import track
 from pollensynth.digests import file_digest, source_digest, text_digest
 from pollensynth.errors import Skipped, UnreadableImage, UserError
@@ -97,6 +98,7 @@ def _candidates_of(
     }
     found, objects = {}, {}
     for photo in photos:
+        mark_used(files[photo.origin])
         with suppress(FileNotFoundError, SafetensorError):
             found[photo.origin] = Candidates(**load_file(files[photo.origin]))
             continue

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from pollensynth.cache import mark_used
 from pollensynth.digests import code_digest, file_digest, text_digest
 from pollensynth.errors import UnreadableImage
 from pollensynth.images import image_size
@@ -22,6 +23,7 @@ _MEMO = TypeAdapter(dict[str, FileMetadata])
 def read_metadata(paths: list[Path], root: Path, workers: int | None, title: str) -> list[FileMetadata | str]:
     """For each file of the source at `root`, its metadata or why it has none."""
     file, known = cache_dir() / "file-metadata" / f"{text_digest(code_digest(), root)}.json", {}
+    mark_used(file)
     with suppress(FileNotFoundError, ValidationError):
         known = _MEMO.validate_json(file.read_bytes())
     stamps = {path: _stamp(path) for path in paths}

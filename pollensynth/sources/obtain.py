@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from pollensynth.cache import using_cache
 from pollensynth.errors import UserError
 from pollensynth.recipe import Recipe, SourceSpec
 from pollensynth.sources.catalogue import CatalogueEntry, entry_for
@@ -16,6 +17,7 @@ class Obtained:
     notes: list[str] = field(default_factory=list)  # one for each optional source that could not be had
 
 
+@using_cache()
 def obtain_sources(recipe: Recipe, strict: bool = False) -> Obtained:
     """Download and unpack what is not cached. With `strict`, no source is optional."""
     obtained = Obtained()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from pollensynth.cache import mark_used, using_cache
 from pollensynth.digests import source_digest, text_digest
 from pollensynth.parallel import parallel_map
 from pollensynth.splitting.copies import is_copy, similar_thumbnails
@@ -28,6 +29,7 @@ class Comparison:
     unreadable: dict[str, str]  # the reason, by digest
 
 
+@using_cache()
 def compare(subjects: Sequence[Subject], workers: int | None = None) -> Comparison:
     """The result depends on neither `workers` nor, until there are too many to index at once, on names."""
     first: dict[str, int] = {}
@@ -52,6 +54,7 @@ def _cached_pairs(subjects: list[Subject], workers: int | None) -> list[Pair]:
     code = source_digest("splitting/*.py")
     key = text_digest(code, *((subject.cache_file.name, subject.bare, subject.place) for subject in subjects))
     cache_file = cache_dir() / "duplicates" / f"{key}.json"
+    mark_used(cache_file)
     try:
         return _PAIRS.validate_json(cache_file.read_bytes())
     except (FileNotFoundError, ValidationError):

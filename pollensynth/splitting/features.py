@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
 from pollensynth.boxes import Box, as_boxes, box_areas
+from pollensynth.cache import mark_used
 from pollensynth.digests import source_digest, text_digest
 from pollensynth.errors import UnreadableImage
 from pollensynth.images import fit, read_rgb, resize, scaled_size
@@ -52,6 +53,7 @@ class Subject:
         return load_file(self.cache_file)
 
     def is_cached(self) -> bool:
+        mark_used(self.cache_file)
         try:
             with safe_open(self.cache_file, "numpy"):
                 return True
