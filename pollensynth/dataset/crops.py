@@ -16,7 +16,8 @@ from pollensynth.dataset.folder import CROPS_FILE
 from pollensynth.dataset.plan import BuildPlan
 from pollensynth.errors import UserError, first_line
 from pollensynth.formats.annotations import Region
-from pollensynth.images import encode_jpeg, fit, read_rgb
+from pollensynth.grains.quick import resample_to_fit
+from pollensynth.images import encode_jpeg, read_rgb
 from pollensynth.parallel import parallel_map
 from pollensynth.storage import write_atomically
 
@@ -108,7 +109,8 @@ def _cut(job: tuple[Path, list[Region]]) -> list[tuple[RealCrop, bytes]]:
     for grain in grains:
         x0, y0, x1, y1 = grain.box_xyxy
         side = max(2, round(SURROUND * max(x1 - x0, y1 - y0)))
-        crop = fit(cv2.getRectSubPix(pixels, (side, side), ((x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2)), MOST_PX)
+        crop = cv2.getRectSubPix(pixels, (side, side), ((x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2))
+        crop = resample_to_fit(crop, MOST_PX)
         box = len(crop) / 2 * (1 + np.array([x0 - x1, y0 - y1, x1 - x0, y1 - y0]) / side)
         size = float(box_sizes(as_boxes(grain.box_xyxy))[0])
         crops.append((RealCrop(grain.label, grain.group or "", size, tuple(box.tolist())), encode_jpeg(crop)))

@@ -8,6 +8,7 @@ import numpy as np
 from pollensynth.boxes import as_boxes, grow_boxes
 from pollensynth.grains.illumination import Lighting, black_surround
 from pollensynth.grains.optics import contrast_of, transmittance_of
+from pollensynth.grains.quick import resample
 from pollensynth.grains.shapes import box_mask, disc, fill_outlines, outline_solidity
 from pollensynth.images import resize, scaled_size, size_of
 
@@ -30,7 +31,7 @@ def find_clutter(pixels: np.ndarray, lighting: Lighting, boxes: np.ndarray, grai
     A photo with no boxes is grain-free by its owner's word, so all that shows in it is debris.
     """
     scale = min(1, SEARCH_GRAIN_PX / grain_px)
-    small = resize(pixels, scaled_size(size_of(pixels), scale))
+    small = resample(pixels, scaled_size(size_of(pixels), scale))
     size, radius = size_of(small), grain_px * scale / 2
     colour = resize(lighting.colour, size)
     transmittance = transmittance_of(small, colour, lighting.light)

@@ -15,7 +15,7 @@ from pollensynth.grains.illumination import (
     crop_lighting,
     fit_illumination,
 )
-from pollensynth.grains.optics import DARK_FIELD_LEVEL, contrast_of, transmittance_of
+from pollensynth.grains.optics import DARK_FIELD_LEVEL, contrast_of, faded, transmittance_of
 from pollensynth.grains.outline import (
     Ellipse,
     Outline,
@@ -23,10 +23,12 @@ from pollensynth.grains.outline import (
     estimate_ellipse,
     grain_evidence,
     own_region,
+    trace_once,
     trace_outline,
 )
+from pollensynth.grains.quick import quantile, resample, resample_to_fit
 from pollensynth.grains.shapes import disc, fill_outlines, outline_solidity, resize_mask
-from pollensynth.images import fit, resize, size_of
+from pollensynth.images import size_of
 from pollensynth.recipe import Light
 from pollensynth.tiling import Window, window_around
 
@@ -51,19 +53,19 @@ def score_quality(
     transmittance: np.ndarray, outline: Outline, source_width: int, hidden_share: float, light: Light
 ) -> Quality:
     """`source_width` is that of `transmittance` in the source. `hidden_share` of the outline is touched."""
-    transmittance = fit(transmittance, 56)
+    transmittance = resample_to_fit(transmittance, 56)
     inside = resize_mask(outline.mask, size_of(transmittance)) > 0
     if inside.sum() < 9:
         return Quality(0, "no grain found")
     contour = max(cv2.findContours(outline.mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0], key=len)[:, 0]
-    on_border = ((contour == 0) | (contour == np.array(size_of(outline.mask)) - 1)).any(axis=1).mean()
+    on_border = ((contour == 0) | (contour == np.array(size_of(outline.mask)) - 1)).any(axis=1).sum()
     short, long = sorted(cv2.minAreaRect(contour)[1])
-    glow = np.median(transmittance[inside], axis=0).max() if light == "bright-field" else 1
+    glow = quantile(transmittance[inside], 0.5).max() if light == "bright-field" else 1
     scores = {
         "too small": _rate(np.sqrt(short * long) * source_width / outline.mask.shape[1], limit=10, ideal=30),
-        "too faint": _rate(np.quantile(contrast_of(transmittance)[inside], 0.9), limit=0.03, ideal=0.1),
+        "too faint": _rate(quantile(contrast_of(transmittance)[inside], 0.9), limit=0.03, ideal=0.1),
         "no clear edge": _rate(outline.edge_share, limit=0.45, ideal=1),
-        "cut off by the border": _rate(on_border, limit=0.45, ideal=0),
+        "cut off by the border": _rate(on_border / max(cv2.arcLength(contour, True), 1), limit=0.45, ideal=0),
         "a sliver": _rate(short / max(long, 1), limit=0.2, ideal=0.4),
         "a ragged outline": _rate(outline_solidity(contour), limit=0.75, ideal=0.92),
         "hemmed in by its neighbours": _rate(hidden_share, limit=0.35, ideal=0),
@@ -73,9 +75,9 @@ def score_quality(
     return Quality(round(scores[weakness], 3), weakness)
 
 
-def _rate(value: float, limit: float, ideal: float) -> float:
+def _rate(value: float | np.ndarray, limit: float, ideal: float) -> float:
     """The pass mark at `limit`, and 1 at `ideal`."""
-    return float(np.clip(PASS_MARK + (1 - PASS_MARK) * (value - limit) / (ideal - limit), 0, 1))
+    return min(max(PASS_MARK + (1 - PASS_MARK) * (float(value) - limit) / (ideal - limit), 0.0), 1.0)
 
 
 @dataclass(frozen=True)
@@ -128,12 +130,12 @@ def cut_crop(pixels: np.ndarray, known_mask: np.ndarray | None = None, light: Li
     if known_mask is None and (known_mask := bright_field_mask(pixels, light)) is not None:
         pixels = pixels * known_mask[..., None]
     x0, y0, x1, y1 = window = _tight_window(pixels, light) if known_mask is None else (0, 0, *size_of(pixels))
-    kept = fit(pixels[y0:y1, x0:x1], KEEP_PX)
-    small = fit(kept, TRACE_PX, enlarge=True)
+    kept = resample_to_fit(pixels[y0:y1, x0:x1], KEEP_PX)
+    small = resample_to_fit(kept, TRACE_PX, enlarge=True)
     if known_mask is None:
         colour, light = crop_lighting(small, light)
         outline, illumination = _outline_crop(small, colour, light)
-        transmittance = transmittance_of(kept, resize(illumination, size_of(kept)), light)
+        transmittance = transmittance_of(kept, resample(illumination, size_of(kept)), light)
     else:
         outline, inside = (
             Outline(resize_mask(known_mask, size_of(small)), 1.0),
@@ -149,7 +151,7 @@ def _tight_window(pixels: np.ndarray, light: Light | None) -> Window:
     """A grain that is small in its crop gets a tighter one, so that it is traced and kept in full detail."""
     rim = CROP_RIM_PX if min(pixels.shape[:2]) > 10 * CROP_RIM_PX else 0
     _, _, right, bottom = whole = rim, rim, pixels.shape[1] - rim, pixels.shape[0] - rim
-    small = fit(pixels[rim:bottom, rim:right], TRACE_PX // 2, enlarge=True)
+    small = resample_to_fit(pixels[rim:bottom, rim:right], TRACE_PX // 2, enlarge=True)
     guess = estimate_ellipse(
         grain_evidence(contrast_of(transmittance_of(small, *crop_lighting(small, light))))
     )
@@ -179,7 +181,7 @@ def _masked_lighting(pixels: np.ndarray, mask: np.ndarray, light: Light | None) 
 def _outline_crop(small: np.ndarray, colour: np.ndarray, light: Light) -> tuple[Outline, np.ndarray]:
     """The outline and the illumination, each of which improves the estimate of the other."""
     evidence = grain_evidence(contrast_of(transmittance_of(small, colour, light)))
-    first = trace_outline(evidence, _main_ellipse(evidence))
+    first = trace_once(evidence, _main_ellipse(evidence))
     illumination = fit_illumination(small, cv2.dilate(first.mask, disc(4)) == 0, colour)
     if not first.mask.any():
         return first, illumination
@@ -200,7 +202,9 @@ def _box_transmittance(photo: np.ndarray, lighting: Lighting, box: np.ndarray) -
     """The transmittance in a window a little larger than `box`, reduced to KEEP_PX, and that window."""
     x0, y0, x1, y1 = window = window_around(grow_boxes(box[None], 1.35)[0], size_of(photo))
     illumination = lighting.colour_at(size_of(photo), window)
-    transmittance = fit(transmittance_of(photo[y0:y1, x0:x1], illumination, lighting.light), KEEP_PX)
+    transmittance = resample_to_fit(
+        transmittance_of(photo[y0:y1, x0:x1], illumination, lighting.light), KEEP_PX
+    )
     return transmittance, _Site(window, lighting.light, lighting.slide)
 
 
@@ -210,7 +214,7 @@ def cut_box(
     """Cut out the grain in `boxes[index]`. The other boxes show where its neighbours are."""
     transmittance, site = _box_transmittance(photo, lighting, boxes[index])
     x0, y0, x1, y1 = site.window
-    small = fit(transmittance, TRACE_PX, enlarge=True)
+    small = resample_to_fit(transmittance, TRACE_PX, enlarge=True)
     evidence = grain_evidence(contrast_of(small))
     if known_mask is None:
         near = np.flatnonzero(intersections(boxes, as_boxes([x0, y0, x1, y1]))[:, 0] > 0)
@@ -234,7 +238,7 @@ def _without_neighbours(transmittance: np.ndarray, evidence: np.ndarray, mask: n
     """They must not come along in the soft margin of a paste."""
     foreign = ((evidence > 0.45) & (cv2.dilate(mask, disc(1)) == 0)).astype(np.float32)
     own = np.maximum(1 - cv2.blur(cv2.dilate(foreign, disc(1)), (3, 3)), mask)
-    return 1 + (transmittance - 1) * resize(own, size_of(transmittance))[..., None]
+    return faded(transmittance, resample(own, size_of(transmittance)))
 
 
 def out_of_view(box: np.ndarray, lighting: Lighting, photo_size: tuple[int, int]) -> Quality | None:
@@ -260,7 +264,7 @@ def _finish_cut(
 def cut_debris_crop(
     pixels: np.ndarray, known_mask: np.ndarray | None = None, light: Light | None = None
 ) -> Cut:
-    kept = fit(pixels, KEEP_PX)
+    kept = resample_to_fit(pixels, KEEP_PX)
     colour, light = crop_lighting(kept, light)
     site = _Site((0, 0, *size_of(pixels)), light, as_colour(colour))
     return _cut_debris(transmittance_of(kept, colour, light), site, known_mask)
@@ -273,7 +277,7 @@ def cut_debris_box(photo: np.ndarray, lighting: Lighting, box: np.ndarray) -> Cu
 def _cut_debris(transmittance: np.ndarray, site: _Site, mask: np.ndarray | None = None) -> Cut:
     """Debris has any shape, so contrast alone outlines it."""
     if mask is None:
-        small = fit(transmittance, TRACE_PX // 2, enlarge=True)
+        small = resample_to_fit(transmittance, TRACE_PX // 2, enlarge=True)
         visible = (grain_evidence(contrast_of(small)) > 0.5).astype(np.uint8)
         mask = cv2.morphologyEx(cv2.morphologyEx(visible, cv2.MORPH_CLOSE, disc(3)), cv2.MORPH_OPEN, disc(1))
         mask = fill_outlines(mask, np.inf)
@@ -284,7 +288,7 @@ def _cut_debris(transmittance: np.ndarray, site: _Site, mask: np.ndarray | None 
         quality = Quality(round(max(0, 1 - 2.5 * float(rim.mean())), 3), "cut off by the border")
     # Smudges have no edge, so the cut must not give them one.
     weight = cv2.GaussianBlur(
-        resize(mask.astype(np.float32), size_of(transmittance)), (0, 0), 0.05 * min(size_of(transmittance))
+        resample(mask.astype(np.float32), size_of(transmittance)), (0, 0), 0.05 * min(size_of(transmittance))
     )
-    transmittance = 1 + (transmittance - 1) * np.minimum(1.5 * weight**2, 1)[..., None]
+    transmittance = faded(transmittance, np.minimum(1.5 * weight**2, 1))
     return _finish_cut(transmittance, mask, site, quality)

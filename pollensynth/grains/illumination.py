@@ -1,20 +1,22 @@
 """What a crop or a photo would look like with nothing on the slide."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
 
 from pollensynth.boxes import grow_boxes
 from pollensynth.grains.optics import DARK_FIELD_LEVEL
+from pollensynth.grains.quick import quantile, resample
 from pollensynth.grains.shapes import box_mask, disc, largest_outline, resize_mask
-from pollensynth.images import resize, scaled_size, size_of
+from pollensynth.images import scaled_size, size_of
 from pollensynth.recipe import Light
 
 COARSE_GRAIN_PX = 8  # a photo's lighting is estimated at the scale where grains have this size
 REFLECTING_BOXES, REFLECTING_CROP = 1.06, 1.2  # grains this much brighter than their slide reflect the light
 MASKED_LEVEL = 12  # of black that an editor has painted, after JPEG
+SAMPLES_ACROSS = 40  # a crop's light is told from a grid of at least so many pixels
 
 
 def as_colour(levels: np.ndarray) -> tuple[int, int, int]:
@@ -29,7 +31,7 @@ def crop_lighting(pixels: np.ndarray, light: Light | None = None) -> tuple[np.nd
         return colour, "dark-field"
     if light and light != "dark-field":
         return colour, light
-    reflects = np.median(_middle(pixels).mean(axis=2)) > REFLECTING_CROP * colour.mean()
+    reflects = quantile(_middle(_sampled(pixels)).mean(axis=2).ravel(), 0.5) > REFLECTING_CROP * colour.mean()
     return colour, "reflected" if reflects else "bright-field"
 
 
@@ -62,32 +64,45 @@ def _middle(pixels: np.ndarray) -> np.ndarray:
     return pixels[height // 4 : height - height // 4, width // 4 : width - width // 4]
 
 
-def _surround_colour(pixels: np.ndarray) -> np.ndarray:
-    """The commonest colour on the rim. Corners count most, as a tight crop's sides touch the grain."""
-    height, width = pixels.shape[:2]
+def _sampled(pixels: np.ndarray) -> np.ndarray:
+    step = max(min(pixels.shape[:2]) // SAMPLES_ACROSS, 1)
+    return pixels[step // 2 :: step, step // 2 :: step]
+
+
+@lru_cache(maxsize=512)
+def _rim(height: int, width: int) -> np.ndarray:
+    """Rows and columns. Corners count twice, as a tight crop's sides touch the grain."""
     y, x = np.abs(np.linspace(-1, 1, height))[:, None], np.abs(np.linspace(-1, 1, width))
-    samples = np.vstack([pixels[np.maximum(x, y) > 0.94], pixels[np.hypot(x, y) > 1.15]]).astype(np.float32)
-    colour = np.median(samples, axis=0)
+    return np.hstack([np.nonzero(np.maximum(x, y) > 0.94), np.nonzero(np.hypot(x, y) > 1.15)])
+
+
+def _surround_colour(pixels: np.ndarray) -> np.ndarray:
+    """The commonest colour on the rim."""
+    pixels = _sampled(pixels)
+    samples = pixels[*_rim(*pixels.shape[:2])].astype(np.float32)
+    colour = quantile(samples, 0.5)
     for _ in range(2):
         distance = np.abs(samples - colour).sum(axis=1)
-        colour = samples[distance <= np.quantile(distance, 0.6)].mean(axis=0)
+        colour = samples[distance <= quantile(distance, 0.6)].mean(axis=0)
     return colour
 
 
 def fit_illumination(pixels: np.ndarray, outside: np.ndarray, colour: np.ndarray) -> np.ndarray:
     """A plane per channel through the pixels marked `outside`, without those far from `colour`."""
     height, width = outside.shape
-    y, x = np.mgrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j].astype(np.float32)
-    terms = np.dstack([np.ones_like(x), x, y])
-    offsets, known = pixels[outside] - colour, terms[outside]
+    terms = np.ones((height, width, 3), np.float32)
+    terms[..., 1], terms[..., 2] = np.linspace(-1, 1, width), np.linspace(-1, 1, height)[:, None]
+    outside = _sampled(outside)
+    offsets, known = _sampled(pixels)[outside] - colour, _sampled(terms)[outside]
     plane = np.zeros((3, 3), np.float32)
     for _ in range(2 if len(offsets) > 20 else 0):
         error = np.abs(offsets - known @ plane).sum(axis=1)
-        near = error <= np.quantile(error, 0.75)
+        near = error <= quantile(error, 0.75)
         # The ridge keeps the plane level when the free pixels all lie on one side.
         ridge = np.diag([0, 0.05, 0.05]) * near.sum()
         plane = np.linalg.solve(known[near].T @ known[near] + ridge, known[near].T @ offsets[near])
-    return np.maximum(colour + terms @ plane, 0).astype(np.float32)
+    plane[0] += colour
+    return np.maximum(cv2.transform(terms, plane.T), 0)
 
 
 @dataclass(frozen=True)
@@ -137,7 +152,9 @@ def boxed_lighting(
         return lighting
     if light in (None, "dark-field"):
         cores = box_mask(size_of(covered), grow_boxes(boxes, 0.5) * scale) > 0
-        glow = resize(pixels, size_of(covered))[cores].sum(axis=1) / (lighting.colour[cores].sum(axis=1) + 1)
+        glow = resample(pixels, size_of(covered))[cores].sum(axis=1) / (
+            lighting.colour[cores].sum(axis=1) + 1
+        )
         light = "reflected" if len(glow) and np.median(glow) > REFLECTING_BOXES else "bright-field"
     return replace(lighting, light=light or lighting.light)
 
@@ -147,7 +164,7 @@ def photo_lighting(pixels: np.ndarray, covered: np.ndarray, grain_px: float) -> 
 
     `covered` is a mask, of any size, of where the grains are.
     """
-    coarse = resize(pixels, scaled_size(size_of(pixels), min(1, COARSE_GRAIN_PX / grain_px)))
+    coarse = resample(pixels, scaled_size(size_of(pixels), min(1, COARSE_GRAIN_PX / grain_px)))
     covered = resize_mask(covered, size_of(coarse))
     surround = black_surround(coarse, COARSE_GRAIN_PX, covered)
     known = (covered == 0) & ~surround
@@ -169,7 +186,7 @@ def black_surround(pixels: np.ndarray, grain_px: float, grains: np.ndarray | Non
 
     A heap of opaque grains is so too, and is told by the mask `grains`.
     """
-    brightness = pixels.max(axis=2)
+    brightness = np.maximum.reduce(cv2.split(pixels))
     level = np.quantile(brightness[::2, ::2], 0.9)
     black = (brightness < 0.2 * level) & (not is_dark_field(pixels))
     _, parts, stats, _ = cv2.connectedComponentsWithStats(black.astype(np.uint8))

@@ -14,16 +14,25 @@ from pollensynth.recipe import Light
 UNITY = 128  # a transmittance of 1, as a byte
 DARK_FIELD_LEVEL = 40  # an illumination whose brightest channel is below this is a dark field
 _LEAST_HEADROOM = 32  # grey levels between a reflecting ground and white, so that noise stays noise
+_OPPONENTS = np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]]) / [[3], [1], [3**0.5]]  # grey, and two axes of hue
 
 
 def transmittance_of(pixels: np.ndarray, illumination: np.ndarray, light: Light) -> np.ndarray:
     """float32 of the shape of `pixels`, always above 0."""
     if light == "bright-field":
-        return (pixels + np.float32(2)) / (illumination + np.float32(2))
+        lamp = illumination + np.float32(2)
+        if lamp.ndim == 1:  # NumPy is slow to broadcast along an axis as short as the channels'
+            lamp = np.tile(lamp, (pixels.shape[1], 1))
+        return (pixels + np.float32(2)) / lamp
     added = pixels.astype(np.float32) - illumination
     if light == "dark-field":
         return 1 + np.maximum(added, 0) / 255
     return np.maximum(1 + added / np.maximum(255 - illumination, _LEAST_HEADROOM), 0.05)
+
+
+def faded(transmittance: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Itself where the float32 plane `weight` is 1, and bare slide where that is 0."""
+    return 1 + (transmittance - 1) * cv2.cvtColor(weight, cv2.COLOR_GRAY2RGB)
 
 
 def shine(under: np.ndarray, transmittance: np.ndarray, light: Light) -> None:
@@ -40,9 +49,6 @@ def shine(under: np.ndarray, transmittance: np.ndarray, light: Light) -> None:
 
 def contrast_of(transmittance: np.ndarray) -> np.ndarray:
     """How far each pixel is from the bare slide, in units of optical density. Shape (height, width)."""
-    density = cv2.log(transmittance)
-    red, green, blue = cv2.split(density)
-    grey = (red + green + blue) / 3
+    grey, *hue = cv2.split(cv2.transform(cv2.log(transmittance), _OPPONENTS))
     # Colour marks a grain more surely than shade does, and the bright diffraction ring lies outside it.
-    shade = np.where(grey > 0, 0.4 * grey, grey)
-    return np.sqrt(shade**2 + 2 * ((red - grey) ** 2 + (green - grey) ** 2 + (blue - grey) ** 2))
+    return cv2.magnitude(np.minimum(grey, 0.4 * grey), cv2.magnitude(*hue))

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pollensynth.boxes import box_centres, grow_boxes
+from pollensynth.grains.quick import quantile
 from pollensynth.grains.shapes import disc
 
 MIN_SPINES = 6
@@ -13,7 +15,9 @@ ANGLES = 72
 RADII = np.linspace(0.02, 1.6, 64)  # in units of the guessed ellipse
 _TURN = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False)
 _DIRECTIONS = np.stack([np.cos(_TURN), np.sin(_TURN)], axis=1)
-_MOVES = np.arange(-3, 4)  # how many radii the path may move from one angle to the next
+_MOST_MOVE = 3  # in radii, from one angle to the next
+_BEND_COSTS = 0.035 * np.abs(np.arange(-_MOST_MOVE, _MOST_MOVE + 1, dtype=np.float32))[:, None] ** 1.5
+_RUN_UP = ANGLES // 4
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,8 @@ class Ellipse:
     def of_mask(mask: np.ndarray) -> "Ellipse":
         moments = cv2.moments(mask, binaryImage=True)
         spread = np.array([[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]])
-        variances, directions = np.linalg.eigh(spread / moments["m00"])
-        axes = directions * 2 * np.sqrt(np.maximum(variances, 1)) @ directions.T
+        _, variances, directions = cv2.eigen(spread / moments["m00"])
+        axes = directions.T @ (2 * np.sqrt(np.maximum(variances, 1)) * directions)
         return Ellipse(np.array([moments["m10"], moments["m01"]]) / moments["m00"], axes)
 
     @staticmethod
@@ -43,7 +47,7 @@ class Outline:
 def grain_evidence(contrast: np.ndarray) -> np.ndarray:
     """Contrast squeezed into 0 to 1, so that the step from slide to rim outweighs those inside the grain."""
     smooth = cv2.GaussianBlur(contrast, (0, 0), 0.7)
-    noise, strong = np.quantile(smooth, (0.12, 0.9))
+    noise, strong = quantile(smooth[::2, ::2].ravel(), np.array([0.12, 0.9]))
     half = max(2 * noise, 0.3 * strong, 0.02)
     return smooth**2 / (smooth**2 + np.float32(half) ** 2)
 
@@ -81,20 +85,16 @@ def trace_outline(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None
 
     `trust` is 0 on pixels that may belong to a neighbour. There the path just keeps its course.
     """
-    for _ in range(2):
-        outline = _trace(evidence, guess, trust)
-        guess = Ellipse.of_mask(outline.mask) if outline.mask.any() else guess
-    return outline
+    first = trace_once(evidence, guess, trust)
+    return trace_once(evidence, Ellipse.of_mask(first.mask), trust) if first.mask.any() else first
 
 
-def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Outline:
+def trace_once(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None = None) -> Outline:
     rays = _DIRECTIONS @ guess.axes
-    points = (guess.centre + RADII[:, None] * rays[:, None]).astype(np.float32)
+    x, y = (guess.centre[:, None, None] + rays.T[..., None] * RADII).astype(np.float32)
     # Past the border nothing is known. Were it taken for bare slide, the border would pass for an edge.
-    polar = cv2.remap(evidence, points, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    weight = cv2.remap(
-        np.ones_like(evidence) if trust is None else trust, points, np.empty(0), cv2.INTER_LINEAR
-    )
+    polar = cv2.remap(evidence, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    weight = cv2.remap(np.ones_like(evidence) if trust is None else trust, x, y, cv2.INTER_LINEAR)
     inside = cv2.blur(polar, (3, 1), anchor=(2, 0))
     step = inside - cv2.blur(polar, (3, 1), anchor=(0, 0))
     # Each pixel taken in counts for or against, so a path inside the grain loses to its outer edge.
@@ -115,21 +115,21 @@ def _trace(evidence: np.ndarray, guess: Ellipse, trust: np.ndarray | None) -> Ou
 def _best_closed_path(gain: np.ndarray) -> np.ndarray:
     """The radius index at each angle that earns most, less a cost for bends.
 
-    It runs two laps and keeps the middle one, whose ends meet without trying every start.
+    It starts early and ends late, so that the ends of the lap between meet without trying every start.
     """
-    radii = np.arange(len(RADII))
-    previous = np.clip(radii[:, None] + _MOVES, 0, len(RADII) - 1)
-    bend_cost = 0.035 * np.abs(_MOVES) ** 1.5
-    total = np.zeros(len(RADII))
-    choices = []
-    for row in np.vstack([gain, gain]):
-        options = total[previous] - bend_cost
-        choices.append(options.argmax(axis=1))
-        total = options[radii, choices[-1]] + row
-    path = [int(total.argmax())]
-    for choice in choices[:0:-1]:
-        path.append(previous[path[-1], choice[path[-1]]])
-    return np.roll(path[::-1][ANGLES // 2 : ANGLES // 2 + ANGLES], ANGLES // 2)
+    gain = np.vstack([gain[-_RUN_UP:], gain, gain[:_RUN_UP]]).astype(np.float32)
+    earned = gain[:, None] - _BEND_COSTS  # by angle, move and radius
+    totals = np.full((len(gain) + 1, len(RADII) + 2 * _MOST_MOVE), -np.inf, np.float32)
+    reached = totals[:, _MOST_MOVE:-_MOST_MOVE]
+    reached[0] = 0
+    for before, options, after in zip(
+        sliding_window_view(totals, len(RADII), axis=1), earned, reached[1:], strict=False
+    ):
+        np.maximum.reduce(np.add(options, before, options), 0, None, after)
+    path = [int(reached[-1].argmax())]
+    for options in earned[:_RUN_UP:-1]:
+        path.append(path[-1] + int(options[:, path[-1]].argmax()) - _MOST_MOVE)
+    return np.array(path[::-1][:ANGLES])
 
 
 def add_spines(mask: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ def add_spines(mask: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     body = cv2.dilate(mask, disc(1))
     nearby = (evidence > 0.5).astype(np.uint8) * cv2.dilate(mask, disc(0.2 * np.sqrt(area / np.pi)))
     _, parts, stats, _ = cv2.connectedComponentsWithStats((nearby > body).astype(np.uint8))
-    attached = np.setdiff1d(parts[cv2.dilate(body, disc(1)) > 0], [0])
+    attached = np.unique(parts[(cv2.dilate(body, disc(1)) > 0) & (parts > 0)])
     spines = attached[stats[attached, cv2.CC_STAT_AREA] < 0.015 * area]
     if len(spines) < MIN_SPINES:
         return mask

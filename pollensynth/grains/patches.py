@@ -11,7 +11,8 @@ import numpy as np
 
 from pollensynth.boxes import box_centres, box_sizes, grow_boxes
 from pollensynth.grains.illumination import Lighting
-from pollensynth.grains.optics import contrast_of, transmittance_of
+from pollensynth.grains.optics import contrast_of, faded, transmittance_of
+from pollensynth.grains.quick import resample
 from pollensynth.grains.shapes import box_mask, disc
 from pollensynth.images import resize, scaled_size, size_of
 from pollensynth.tiling import Window, window_around
@@ -36,7 +37,7 @@ class Foreground:
         self.pixels, self.lighting, self.grain_px = pixels, lighting, grain_px
         self.scale = min(1, SEARCH_GRAIN_PX / grain_px)
         self.size, self.boxes = scaled_size(size_of(pixels), self.scale), boxes * self.scale
-        small, colour = resize(pixels, self.size), resize(lighting.colour, self.size)
+        small, colour = resample(pixels, self.size), resize(lighting.colour, self.size)
         contrast = cv2.medianBlur(contrast_of(transmittance_of(small, colour, lighting.light)), 3)
         cores, self.lit = box_mask(self.size, grow_boxes(self.boxes, 0.7)) > 0, lighting.lit_mask(self.size)
         noise = np.quantile(contrast[self.lit], 0.25) if self.lit.any() else 0
@@ -98,7 +99,7 @@ class Foreground:
         )
         weight = cv2.resize(weight.astype(np.float32), size)
         facts = PatchFacts(window, tuple(group.tolist()))
-        return facts, 1 + (transmittance - 1) * weight[..., None], (weight > 0.3).astype(np.uint8)
+        return facts, faded(transmittance, weight), (weight > 0.3).astype(np.uint8)
 
 
 def _compact_groups(members: np.ndarray, centres: np.ndarray, widest: float) -> Iterator[np.ndarray]:

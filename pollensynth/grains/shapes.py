@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from pollensynth.images import resize
+from pollensynth.grains.quick import resample
 
 
 def disc(radius: float) -> np.ndarray:
@@ -12,7 +12,7 @@ def disc(radius: float) -> np.ndarray:
 
 
 def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return (resize(mask.astype(np.float32), size) >= 0.5).astype(np.uint8)
+    return (resample(mask.astype(np.float32), size) >= 0.5).view(np.uint8)
 
 
 def fill_outlines(mask: np.ndarray, largest_area: float) -> np.ndarray:
