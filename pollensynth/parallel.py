@@ -24,7 +24,12 @@ MOST_READERS = 8
 MOST_WINDOWS_PROCESSES = 61
 MOST_JOBS_PER_TASK = 64
 IDLE_SECONDS = 300  # for which workers wait for the next stage, and hold their memory
-_THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "OPENCV_FOR_THREADS_NUM"),
+)
+# Else glibc hands each freed image back to the system, and the next is faulted in page by page.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def parallel_map[Job, Result](
@@ -50,8 +55,9 @@ class _Pool:
     def __init__(self, processes: int) -> None:
         threads = str(max(cpu_count() // processes, 1))
         context = copy.copy(get_context("loky"))
+        settings = dict.fromkeys(_THREAD_VARIABLES, threads) | _KEEP_MEMORY
         context.Process = partial(
-            context.Process, env={name: os.environ.get(name, threads) for name in _THREAD_VARIABLES}
+            context.Process, env={name: os.environ.get(name, value) for name, value in settings.items()}
         )
         lifeline, self._lifeline = context.Pipe(duplex=False)
         most = min(processes, MOST_WINDOWS_PROCESSES) if ON_WINDOWS else processes

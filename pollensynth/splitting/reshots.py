@@ -1,12 +1,13 @@
 """Re-shots: the same grains at another place, angle, scale or focus, told by their keypoints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from pollensynth.images import size_of
+from pollensynth.parallel import read_ahead
 from pollensynth.splitting.features import Features, NeighbourIndex, Subject, texture_agreement
 
 LOWE_RATIO = 0.85  # of the distances to a keypoint's two nearest partners
@@ -92,12 +93,15 @@ def _matches(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """The keypoints of ours that have one clear partner, closest first, and those partners."""
     if len(theirs) < 2:
         return np.empty(0, int), np.empty(0, int)
-    gaps, partners = cv2.batchDistance(
-        root_sift(ours), root_sift(theirs), cv2.CV_32F, normType=cv2.NORM_L2, K=2
-    )
-    order = np.argsort(gaps[:, 0], kind="stable")
-    clear = order[gaps[order, 0] < LOWE_RATIO * gaps[order, 1]]
-    return clear, partners[clear, 0]
+    own, other, rows = root_sift(ours), root_sift(theirs), np.arange(len(ours))
+    squares = (-2 * own) @ other.T
+    squares += theirs.sum(axis=1, dtype=np.float32)
+    partners = squares.argmin(axis=1)
+    nearest, squares[rows, partners] = squares[rows, partners], np.inf
+    nearest, second = np.array([nearest, squares.min(axis=1)]) + ours.sum(axis=1)
+    order = np.argsort(nearest, kind="stable")
+    clear = order[nearest[order] < LOWE_RATIO**2 * second[order]]
+    return clear, partners[clear]
 
 
 def reshot_candidates(subjects: Sequence[Subject], keypoints: int) -> list[tuple[int, int]]:
@@ -114,16 +118,17 @@ def reshot_candidates(subjects: Sequence[Subject], keypoints: int) -> list[tuple
     axes = np.linalg.eigh(np.cov(sample.T))[1][:, -DIMENSIONS:].astype(np.float32)
     index = NeighbourIndex(np.vstack([root_sift(each) @ axes for each in descriptors]))
     indexed_angles = np.concatenate(angles)
-    pairs = set()
-    for first in filled:
+
+    def pairs_of(first: int) -> Iterator[tuple[int, int]]:
         versions = (descriptors[first], angles[first]), (mirrored(descriptors[first]), 180 - angles[first])
         for queries, own_angles in versions:
             rows, _ = index.nearest(root_sift(queries) @ axes, NEIGHBOURS)
             foreign = owners[rows] != first
             turns = indexed_angles[rows] - own_angles[:, None]
-            candidates = _most_voted(owners[rows][foreign], turns[foreign])
-            pairs |= {(min(first, second), max(first, second)) for second in candidates}
-    return sorted(pairs)
+            for second in _most_voted(owners[rows][foreign], turns[foreign]):
+                yield min(first, second), max(first, second)
+
+    return sorted(set().union(*read_ahead(lambda first: set(pairs_of(first)), filled)))
 
 
 def _most_voted(owners: np.ndarray, turns: np.ndarray) -> list[int]:
