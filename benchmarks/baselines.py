@@ -18,9 +18,10 @@ from pollensynth.grains.harvest import Cutout
 from pollensynth.grains.shapes import disc, fill_outlines
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
 from pollensynth.synthesis.backgrounds import Background
+from pollensynth.synthesis.layout import Layout
 from pollensynth.synthesis.picture import Instance
 from pollensynth.synthesis.plan import ScenePlan
-from pollensynth.synthesis.sprites import Layout, Pose, Sprite, centred, outline_radii
+from pollensynth.synthesis.sprites import Pose, Sprite, centred, mask_of, outline_radii
 
 Mask = Callable[[np.ndarray], np.ndarray]
 
@@ -54,7 +55,7 @@ def alpha_renderer(folder: Path, make_mask: Mask) -> Callable[..., tuple[np.ndar
         image[..., 3] *= np.pad(np.ones(np.subtract(image.shape[:2], 16), np.uint8), 8)
         size = math.sqrt(math.prod(cv2.boundingRect((image[..., 3] > 127).view(np.uint8))[2:]))
         image = centred(image, size)
-        return Sprite([image], size, outline_radii(image[..., 3]) / size), size
+        return Sprite([image], size, outline_radii(mask_of(image)) / size), size
 
     def render_scene(plan: ScenePlan, background: Background, side: int, clustering: float, seed: int):
         rng = np.random.default_rng([seed, plan.number])

@@ -14,9 +14,10 @@ from pollensynth.dataset.plan import BuildPlan
 from pollensynth.images import encode_jpeg, resize
 from pollensynth.synthesis.backgrounds import Background, clean_background
 from pollensynth.synthesis.canvas import Grain
+from pollensynth.synthesis.layout import Layout
 from pollensynth.synthesis.plan import Paste
-from pollensynth.synthesis.scenes import _blend, _mask_of, _random_pose
-from pollensynth.synthesis.sprites import Layout, load_sprite
+from pollensynth.synthesis.scenes import _blend, _random_pose
+from pollensynth.synthesis.sprites import load_sprite, mask_of
 
 PATCH, TILE, LEVELS = 1024, 256, 3
 BLANK_PATCHES, GRAIN_PATCHES, GRAIN_PATCH_SHARE = 64, 256, 0.25
@@ -40,7 +41,7 @@ def _paste(pixels: np.ndarray, pastes: list[Paste], zoom: float, rng: np.random.
         if (centre := layout.place(sprite.radii_at(pose), 0.5, insist=False)) is not None:
             patch, x, y = sprite.draw(pose, centre + complex(BORDER, BORDER))
             _blend(pixels, patch[..., :3].copy(), x, y, "bright-field")
-            grain = Grain(_mask_of(patch), x, y, paste.cutout.label, paste.box_margin, "", "")
+            grain = Grain(mask_of(patch), x, y, paste.cutout.label, paste.box_margin, "", "")
             boxes += [each.region.box_xyxy for each in grain.instance(PATCH)]
     return boxes
 

@@ -9,6 +9,7 @@ import numpy as np
 from pollensynth.grains.cache import read_holes
 from pollensynth.grains.harvest import BackgroundPhoto
 from pollensynth.grains.illumination import Lighting, photo_lighting
+from pollensynth.grains.quick import blend, resample
 from pollensynth.grains.shapes import disc
 from pollensynth.images import read_rgb, resize, scaled_size, size_of
 
@@ -81,8 +82,8 @@ def _erase(pixels: np.ndarray, lighting: Lighting, holes: np.ndarray, grain_px: 
     x0, y0, x1, y1 = _emptiest_square(pixels, lighting, weight > 0, grain_px)
     bare = pixels[y0:y1, x0:x1].astype(np.int16) - cv2.blur(pixels[y0:y1, x0:x1], (15, 15))
     texture = cv2.copyMakeBorder(bare, 0, size[1] - (y1 - y0), 0, size[0] - (x1 - x0), cv2.BORDER_REFLECT)
-    share = resize(np.maximum(weight, holes), size)
-    return cv2.blendLinear(cv2.add(smooth, texture, dtype=cv2.CV_8U), pixels, share, 1 - share)
+    share = resize(cv2.convertScaleAbs(np.maximum(weight, holes), alpha=255), size)
+    return blend(cv2.add(smooth, texture, dtype=cv2.CV_8U), pixels, share)
 
 
 def _emptiest_square(
@@ -94,7 +95,7 @@ def _emptiest_square(
     room = cv2.distanceTransform(np.pad(free, 1).astype(np.uint8), cv2.DIST_C, 3)[1:-1, 1:-1]
     step = pixels.shape[1] / size[0]
     reach = int(max(1, min(room.max() - 1, grain_px / step)))
-    grey = cv2.cvtColor(resize(pixels, size), cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey = cv2.cvtColor(resample(pixels, size), cv2.COLOR_RGB2GRAY).astype(np.float32)
     roughness = cv2.blur((grey - cv2.blur(grey, (5, 5))) ** 2, (2 * reach + 1, 2 * reach + 1))
     y, x = np.unravel_index(np.argmin(np.where(room > reach, roughness, np.inf)), room.shape)
     x0, y0 = (max(0, round((centre - reach) * step)) for centre in (x, y))

@@ -10,7 +10,8 @@ import orjson
 from pollensynth.boxes import MIN_VISIBLE_SHARE
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.masks import mask_polygons
-from pollensynth.synthesis.drawn_pollen import DrawnObject, Lighting
+from pollensynth.synthesis.drawn_pollen import DrawnObject
+from pollensynth.synthesis.drawn_taxa import Lighting
 from pollensynth.synthesis.picture import Instance
 
 OPAQUE = 0.15  # the transmittance below which a thing hides what it overlaps
@@ -56,9 +57,10 @@ def in_frame(patch: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, 
 
 
 def overlap(frame: np.ndarray, patch: np.ndarray, x: int, y: int) -> tuple[np.ndarray, np.ndarray]:
-    """Views of the same pixels in a square frame and in a patch at `x`, `y`."""
-    patch, x, y = in_frame(patch, x, y, len(frame))
-    return frame[y : y + patch.shape[0], x : x + patch.shape[1]], patch
+    """Views of the same pixels in a frame and in a patch at `x`, `y`."""
+    left, top = max(-x, 0), max(-y, 0)
+    under = frame[y + top : max(y + len(patch), 0), x + left : max(x + patch.shape[1], 0)]
+    return under, patch[top : top + len(under), left : left + under.shape[1]]
 
 
 def framed_mask(mask: np.ndarray, x: int, y: int, side: int) -> tuple[np.ndarray, tuple[int, int, int, int]]:

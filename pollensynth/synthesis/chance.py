@@ -16,7 +16,10 @@ def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
 
 def pick[T](weights: Mapping[T, float], rng: np.random.Generator) -> T:
     left = rng.random() * sum(weights.values())
-    return next((key for key, weight in weights.items() if (left := left - weight) < 0), next(iter(weights)))
+    for key, weight in weights.items():
+        if (left := left - weight) < 0:
+            return key
+    return next(iter(weights))
 
 
 def tint(spread: float, rng: np.random.Generator) -> np.ndarray:
@@ -45,14 +48,22 @@ def sample_tile(
     tile: np.ndarray, side: int, along: float, across: float, rng: np.random.Generator
 ) -> np.ndarray:
     """A square from anywhere in a tile that is enlarged by these two factors, and turned."""
+    # Turning costs ten times more than enlarging, so it is done at the least size that keeps the detail.
+    if (coarse := math.ceil(1.2 * side / min(along, across))) < 0.8 * side:
+        factor = coarse / side
+        return cv2.resize(sample_tile(tile, coarse, along * factor, across * factor, rng), (side, side))
     turn = rng.uniform(0, math.tau)
-    axes = np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]]) / [
-        [along],
-        [across],
-    ]
+    cos, sin = math.cos(turn), math.sin(turn)
+    axes = np.array([[cos / along, sin / along], [-sin / across, cos / across]])
     shift = rng.uniform(0.3, 0.7, 2) * len(tile) - axes.sum(axis=1) * side / 2
+    # OpenCV's own wrapping is five times slower than repeating the tile first.
+    before = np.ceil(np.maximum(1 - shift - np.minimum(axes, 0).sum(axis=1) * side, 0))
+    after = np.ceil(np.maximum(2 + shift + np.maximum(axes, 0).sum(axis=1) * side - len(tile), 0))
+    (left, top), (right, bottom) = np.array([before, after], int).tolist()
+    if left or top or right or bottom:
+        tile = cv2.copyMakeBorder(tile, top, bottom, left, right, cv2.BORDER_WRAP)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(tile, np.column_stack([axes, shift]), (side, side), None, flags, cv2.BORDER_WRAP)
+    return cv2.warpAffine(tile, np.column_stack([axes, shift + before]), (side, side), None, flags)
 
 
 def wander(length: float, heading: float, bend: float, rng: np.random.Generator) -> np.ndarray:

@@ -129,9 +129,10 @@ class Dirt:
 
     def _measure_stain(self) -> None:
         canvas = self.canvas
-        if canvas.bare is not None and self.taken.any():
+        rows = np.s_[::4]
+        if canvas.bare is not None and self.taken[rows].any():
             grains, slide = (
-                np.add(cv2.mean(each, self.taken)[:3], 2) for each in (canvas.pixels, canvas.bare)
+                np.add(cv2.mean(each[rows], self.taken[rows])[:3], 2) for each in (canvas.pixels, canvas.bare)
             )
             own = np.log(slide / grains) if self.look.lighting == "bright-field" else grains - slide
             own = np.maximum(own, 0.01)
@@ -157,7 +158,7 @@ class Dirt:
 
     def _box(self, label: str, maps: np.ndarray, x: int, y: int) -> None:
         part = overlap(self.taken, maps, x, y)[1]
-        left, top, width, height = cv2.boundingRect((part[..., 0] > shapes.FULL / 5).astype(np.uint8))
+        left, top, width, height = cv2.boundingRect((part[..., 0] > shapes.FULL / 5).view(np.uint8))
         if min(width, height) > 2:
             left, top = left + max(x, 0), top + max(y, 0)
             self.canvas.debris.append(Region(label, (left, top, left + width, top + height)))

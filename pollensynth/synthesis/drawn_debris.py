@@ -77,6 +77,6 @@ def drawn_piece(number: int) -> tuple[Sprite, float, str]:
     tint = rng.lognormal(0, 0.02 if draw is _bubble else 0.4, 3)
     # Most dirt is grey to brown, which is to absorb blue the most. Some has taken up the stain.
     absorbs = (np.sort(tint) if rng.random() < 0.75 else tint) * np.exp(rng.uniform(*np.log(densities)))
-    light = np.exp(-np.maximum(density[..., None] * absorbs, -0.15)).astype(np.float32)
+    light = cv2.exp(np.minimum(cv2.transform(density.astype(np.float32), -absorbs[:, None]), 0.15))
     transmittance = cv2.convertScaleAbs(cv2.GaussianBlur(light, (0, 0), rng.uniform(0.6, 2)), alpha=UNITY)
     return make_sprite(transmittance, mask, SIDE), largest, BUBBLE if draw is _bubble else IMPURITY

@@ -6,15 +6,11 @@ import numpy as np
 
 from pollensynth.synthesis.canvas import Canvas, Grain, Look
 from pollensynth.synthesis.chance import log_uniform, pick
-from pollensynth.synthesis.drawn_pollen import (
-    DrawnObject,
-    Lighting,
-    draw_grain,
-    random_fragment,
-    random_taxon,
-)
+from pollensynth.synthesis.drawn_pollen import DrawnObject, draw_grain
+from pollensynth.synthesis.drawn_taxa import Lighting, random_fragment, random_taxon
+from pollensynth.synthesis.layout import Heap
 from pollensynth.synthesis.plan import ScenePlan
-from pollensynth.synthesis.sprites import Heap, outline_radii
+from pollensynth.synthesis.sprites import outline_radii
 from pollensynth.taxonomy import POLLEN
 
 LIGHTINGS: dict[Lighting, float] = {
@@ -74,7 +70,7 @@ def lay_drawn_grains(
 
 def _place(drawn: DrawnObject, layout: Heap, clustering: float) -> tuple[int, int] | None:
     """The corner of its patch, if it finds room."""
-    if not drawn.mask.any() or not (spot := layout.place(outline_radii(drawn.mask * 255), clustering)):
+    if not drawn.mask.any() or not (spot := layout.place(outline_radii(drawn.mask), clustering)):
         return None
     height, width = drawn.mask.shape
     return round(spot.real - width / 2), round(spot.imag - height / 2)

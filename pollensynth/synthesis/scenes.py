@@ -20,12 +20,13 @@ from pollensynth.synthesis.chance import blur
 from pollensynth.synthesis.dirt import Dirt, letter
 from pollensynth.synthesis.drawn_debris import PIECES, drawn_piece
 from pollensynth.synthesis.drawn_grains import lay_drawn_grains, random_look
+from pollensynth.synthesis.layout import Layout
 from pollensynth.synthesis.patches import paste_patches
 from pollensynth.synthesis.picture import Instance, Picture, write_pictures
 from pollensynth.synthesis.plan import ScenePlan
 from pollensynth.synthesis.scale import OutputScale
 from pollensynth.synthesis.slides import draw_slide, field_stop
-from pollensynth.synthesis.sprites import Layout, Pose, density_curve, load_sprite
+from pollensynth.synthesis.sprites import Pose, density_curve, load_sprite, mask_of
 from pollensynth.taxonomy import IMPURITY
 
 SCENES_PER_BATCH, DRAWN_SCENES_PER_BATCH = 1000, 50
@@ -157,7 +158,7 @@ def _paste(
             if paste.cutout.label:
                 transmittance = _vary_grain(stamp, pose.size_px, log_stain, rng)
                 labels = paste.cutout.label, paste.box_margin, paste.cutout.origin, paste.group
-                canvas.grains.append(Grain(_mask_of(stamp), x, y, *labels))
+                canvas.grains.append(Grain(mask_of(stamp), x, y, *labels))
             else:
                 transmittance = _vary_debris(stamp, rng)
                 canvas.debris += _debris_region(IMPURITY, stamp, x, y, side)
@@ -204,10 +205,6 @@ def _blend(scene: np.ndarray, transmittance: np.ndarray, x: int, y: int, light: 
     shine(*overlap(scene, transmittance, x, y), light)
 
 
-def _mask_of(stamp: np.ndarray) -> np.ndarray:
-    return cv2.threshold(cv2.extractChannel(stamp, 3), 127, 1, cv2.THRESH_BINARY)[1]
-
-
 def _debris_region(kind: str, stamp: np.ndarray, x: int, y: int, side: int) -> list[Region]:
-    mask, box = framed_mask(_mask_of(stamp), x, y, side)
+    mask, box = framed_mask(mask_of(stamp), x, y, side)
     return [Region(kind, box)] if mask.size else []

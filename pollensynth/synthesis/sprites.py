@@ -1,4 +1,4 @@
-"""Cut-outs made ready to paste, and their poses and places in a scene. A point is x + iy."""
+"""Cut-outs made ready to paste, and their poses. A point is x + iy."""
 
 import math
 from dataclasses import dataclass
@@ -11,33 +11,27 @@ import numpy as np
 from pollensynth.grains.cache import StoredCut
 from pollensynth.grains.optics import UNITY
 from pollensynth.grains.outline import Ellipse
+from pollensynth.grains.quick import blend, resample
 from pollensynth.images import scaled_size, size_of
-from pollensynth.synthesis.backgrounds import CLEARANCE_STEP
+from pollensynth.synthesis.canvas import overlap
 
 # Outside the outline, as shares of the grain's size: the diffraction rim is kept, then fades out.
 RIM, FADED = 0.025, 0.09
 BEARINGS = 48
-_NOTHING = (UNITY, UNITY, UNITY, 0)
-_NOTHING_PACKED = np.array(_NOTHING, np.uint8).view(np.uint32)[0]
+_NOTHING_PACKED = np.array([UNITY, UNITY, UNITY, 0], np.uint8).view(np.uint32)[0]
 _TURN = np.linspace(0, 2 * np.pi, BEARINGS, endpoint=False)
 DIRECTIONS = np.exp(1j * _TURN)
 _MIRRORED = DIRECTIONS.conj()
 LARGEST_POSE = 1.15  # of the largest planned size, with jitter and stretch
 
-CANDIDATES = 24  # places tried for a grain
-TOUCHING = (0.9, 1.02)  # distance between two neighbours' centres, over the sum of their radii
-OVERLAPPING = (0.65, 0.9)
-OVERLAP_SHARE = 0.1
 DENSITY_STEP = 0.01
 _LEVELS = np.arange(256)
-_HALF_TURN = BEARINGS // 2
-_OPPOSITE = np.arange(BEARINGS) - _HALF_TURN
+PER_RADIAN = BEARINGS / math.tau
 
 
-def bearings_of(offsets: np.ndarray) -> np.ndarray:
-    """The nearest of BEARINGS to each x + iy."""
-    turns = np.arctan2(offsets.imag, offsets.real)
-    return (turns * (BEARINGS / (2 * np.pi)) + (BEARINGS + 0.5)).astype(int) % BEARINGS
+def _bearings_of(offsets: np.ndarray) -> np.ndarray:
+    """The nearest of BEARINGS to each x + iy. Those below zero count back from the last."""
+    return np.rint(np.arctan2(offsets.imag, offsets.real) * PER_RADIAN).astype(int)
 
 
 def density_curve(log_factor: float, shadows_only: bool = False) -> np.ndarray:
@@ -71,7 +65,7 @@ class Sprite:
         size_px, along, across = pose
         hand = 1 if abs(along) > abs(across) else -1
         sources = hand * along.conjugate() * DIRECTIONS - hand * across * _MIRRORED
-        return self.radii[bearings_of(sources)] * size_px / np.abs(sources)
+        return self.radii[_bearings_of(sources)] * (size_px / np.abs(sources))
 
     @cached_property
     def hull(self) -> np.ndarray:
@@ -96,12 +90,9 @@ class Sprite:
         shift = centre - complex(x, y) - right * (width - 1) / 2 - down * (height - 1) / 2
         transform = np.array([[right.real, down.real, shift.real], [right.imag, down.imag, shift.imag]])
         # Skipping the pixels that fall outside the level is quicker than filling them one by one.
-        patch = np.full((extent[1] + 2 * margin, extent[0] + 2 * margin, 1), _NOTHING_PACKED).view(np.uint8)
-        return (
-            cv2.warpAffine(level, transform, size_of(patch), patch, borderMode=cv2.BORDER_TRANSPARENT),
-            x,
-            y,
-        )
+        patch = _nothing(extent[0] + 2 * margin, extent[1] + 2 * margin)
+        cv2.warpAffine(level, transform, size_of(patch), patch, borderMode=cv2.BORDER_TRANSPARENT)
+        return patch, x, y
 
 
 @lru_cache(maxsize=4096)
@@ -115,18 +106,11 @@ def make_sprite(transmittance: np.ndarray, mask: np.ndarray, largest_px: float) 
     scale = min(1, LARGEST_POSE * largest_px / size_px)
     size = scaled_size(size_of(mask), scale)
     size_px *= scale
-    image = cv2.merge([transmittance, mask * np.uint8(255)])
-    levels = [centred(_faded(_shrunk(image, size), size_px), size_px)]
+    image = cv2.insertChannel(mask * np.uint8(255), cv2.cvtColor(transmittance, cv2.COLOR_RGB2RGBA), 3)
+    levels = [centred(_faded(resample(image, size), size_px), size_px)]
     while min(levels[-1].shape[:2]) > 24 and len(levels) < 6:
-        levels.append(_shrunk(levels[0], scaled_size(size_of(levels[0]), 0.5 ** (len(levels) / 2))))
-    return Sprite(levels, size_px, outline_radii(levels[0][..., 3]) / size_px)
-
-
-def _shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Linear steps of at most a half alias little, and take a tenth of the time of averaging areas."""
-    while image.shape[1] > 2 * size[0]:
-        image = cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2))
-    return cv2.resize(image, size)
+        levels.append(resample(levels[0], scaled_size(size_of(levels[0]), 0.5 ** (len(levels) / 2))))
+    return Sprite(levels, size_px, outline_radii(mask_of(levels[0])) / size_px)
 
 
 def _faded(image: np.ndarray, size_px: float) -> np.ndarray:
@@ -134,106 +118,37 @@ def _faded(image: np.ndarray, size_px: float) -> np.ndarray:
     outside = cv2.distanceTransform((coverage < 128).astype(np.uint8), cv2.DIST_L2, 5)
     weight = np.clip((FADED - outside / size_px) / (FADED - RIM), 0, 1)
     # The margin must also have faded where the crop ends, or a straight edge would show.
-    y, x = (np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5 for side in coverage.shape)
-    to_border = np.minimum(y[:, None], x).astype(np.float32)
-    weight *= to_border / (to_border + outside)
-    faded = cv2.blendLinear(image, np.full_like(image, UNITY), weight, 1 - weight)
-    return cv2.insertChannel(coverage, faded, 3)
+    y, x = (np.arange(side, dtype=np.float32) + 0.5 for side in coverage.shape)
+    to_border = np.minimum(np.minimum(y, y[::-1])[:, None], np.minimum(x, x[::-1]))
+    share = cv2.convertScaleAbs(weight * to_border / (to_border + outside), alpha=255)
+    return cv2.insertChannel(coverage, blend(image, np.full_like(image, UNITY), share), 3)
 
 
 def centred(image: np.ndarray, size_px: float) -> np.ndarray:
     """Cropped or padded so that the middle of the image is the grain's centre of area."""
-    mask = (image[..., 3] > 127).astype(np.uint8)
+    mask = mask_of(image)
     centre = np.round(Ellipse.of_mask(mask).centre).astype(int)
     x, y, width, height = cv2.boundingRect(mask)
     reach = np.maximum(centre - (x, y), (x + width, y + height) - centre) + math.ceil(FADED * size_px) + 1
-    shift = np.column_stack([np.eye(2), reach - centre])
-    return cv2.warpAffine(
-        image, shift, (2 * reach + 1).tolist(), flags=cv2.INTER_NEAREST, borderValue=_NOTHING
-    )
+    left, top = (reach - centre).tolist()
+    frame = _nothing(*(2 * reach + 1).tolist())
+    under, part = overlap(frame, image, left, top)
+    under[:] = part
+    return frame
 
 
-def outline_radii(coverage: np.ndarray) -> np.ndarray:
-    contours = cv2.findContours((coverage > 127).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[
-        0
-    ]
-    x, y = (np.vstack(contours)[:, 0] - (np.array(size_of(coverage)) - 1) / 2).T
-    bearings = np.round(np.arctan2(y, x) / _TURN[1]).astype(int) % BEARINGS
+def _nothing(width: int, height: int) -> np.ndarray:
+    return np.full((height, width, 1), _NOTHING_PACKED).view(np.uint8)
+
+
+def mask_of(stamp: np.ndarray) -> np.ndarray:
+    return cv2.threshold(cv2.extractChannel(stamp, 3), 127, 1, cv2.THRESH_BINARY)[1]
+
+
+def outline_radii(mask: np.ndarray) -> np.ndarray:
+    """From the middle of the image, at each of BEARINGS."""
+    x, y = np.vstack(cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0])[:, 0].T
+    offsets = x + 1j * y - complex(mask.shape[1] - 1, mask.shape[0] - 1) / 2
     radii = np.zeros(BEARINGS)
-    np.maximum.at(radii, bearings, np.hypot(x, y) + 0.5)
-    return np.interp(_TURN, _TURN[radii > 0], radii[radii > 0], period=2 * np.pi)
-
-
-class Layout:
-    """Places up to `most` grains one by one, from their radii: alone, or touching in chains and clumps."""
-
-    overlap_share = OVERLAP_SHARE
-
-    def __init__(self, side: int, clearance: np.ndarray, most: int, rng: np.random.Generator) -> None:
-        self.side, self.clearance, self.rng = side, clearance, rng
-        self.compactness = rng.random()
-        self.centres, self.radii = np.empty(most, complex), np.empty((most, BEARINGS))
-        self.rows = np.arange(most) * BEARINGS
-        self.count = self.cluster_start = 0
-
-    def place(self, radii: np.ndarray, clustering: float, insist: bool = True) -> complex | None:
-        """The centre for a grain with these radii, or None if the scene has no room for it.
-
-        `clustering` is the chance that it is laid against those before it. With `insist` it overlaps
-        others rather than find no room.
-        """
-        overlaps, gap, joins, compact = self.rng.random(4).tolist()
-        low, high = OVERLAPPING if overlaps < self.overlap_share else TOUCHING
-        spacing, facing, centre = low + gap * (high - low), radii[_OPPOSITE], None
-        if self.count and joins < clustering:
-            centre = self._first_free(self._around_cluster(facing, spacing, compact), facing, spacing)
-        alone = centre is None
-        if alone:
-            centre = self._first_free(self._anywhere(CANDIDATES // 3), facing, spacing)
-        if centre is None and insist:
-            centre = self._first_free(self._anywhere(20 * CANDIDATES), facing, OVERLAPPING[0])
-        if centre is not None:
-            self.cluster_start = self.count if alone else self.cluster_start
-            self.centres[self.count], self.radii[self.count] = centre, radii
-            self.count += 1
-        return centre
-
-    def _around_cluster(self, facing: np.ndarray, spacing: float, compact: float) -> np.ndarray:
-        centres, radii = (each[self.cluster_start : self.count] for each in (self.centres, self.radii))
-        anchors, bearings = np.divmod((self.rng.random(CANDIDATES) * radii.size).astype(int), BEARINGS)
-        apart = self._apart(radii[anchors, bearings], facing[bearings], spacing)
-        spots = centres[anchors] + apart * DIRECTIONS[bearings]
-        if compact > self.compactness:
-            return spots
-        return spots[np.abs(spots - centres.sum() / len(centres)).argsort(kind="stable")]
-
-    def _apart(self, first: np.ndarray, second: np.ndarray, spacing: float) -> np.ndarray:
-        """The distance between the centres of two neighbours with these radii."""
-        return spacing * (first + second)
-
-    def _anywhere(self, tries: int) -> np.ndarray:
-        return (self.rng.random(2 * tries) * (self.side - 1)).view(complex)
-
-    def _first_free(self, spots: np.ndarray, facing: np.ndarray, spacing: float) -> complex | None:
-        """The first that is no nearer than `spacing` to any grain, in the frame, and in the light."""
-        offsets = spots[:, None] - self.centres[: self.count]
-        bearings = bearings_of(offsets)
-        apart = self._apart(self.radii.take(self.rows[: self.count] + bearings), facing[bearings], spacing)
-        room, last = min(facing.max() + CLEARANCE_STEP, self.side / 2), self.side - 1
-        for spot in spots[(np.abs(offsets) >= 0.97 * apart).all(axis=1)].tolist():
-            x, y = spot.real, spot.imag
-            in_frame = 0 <= x <= last and 0 <= y <= last
-            if in_frame and self.clearance[int(y) // CLEARANCE_STEP, int(x) // CLEARANCE_STEP] >= room:
-                return spot
-        return None
-
-
-class Heap(Layout):
-    """In some heaps most grains overlap, by up to a third of the smaller one's width."""
-
-    def __init__(self, side: int, clearance: np.ndarray, most: int, rng: np.random.Generator) -> None:
-        super().__init__(side, clearance, most, rng)
-        self.overlap_share = rng.uniform(0.3, 0.9) if rng.random() < 0.25 else OVERLAP_SHARE / 2
-
-    def _apart(self, first: np.ndarray, second: np.ndarray, spacing: float) -> np.ndarray:
-        return first + second - 2 * (1 - spacing) * np.minimum(first, second)
+    np.maximum.at(radii, _bearings_of(offsets), np.abs(offsets) + 0.5)
+    return radii if radii.all() else np.interp(_TURN, _TURN[radii > 0], radii[radii > 0], period=2 * np.pi)

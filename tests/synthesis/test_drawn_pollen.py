@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from pollensynth.synthesis.drawn_anatomy import FORMS, random_morphology
-from pollensynth.synthesis.drawn_pollen import Lighting, draw_grain, random_taxon
+from pollensynth.synthesis.drawn_pollen import draw_grain
+from pollensynth.synthesis.drawn_taxa import Lighting, random_taxon
 
 each_lighting = pytest.mark.parametrize("lighting", get_args(Lighting))
 

@@ -10,9 +10,10 @@ from pollensynth.recipe import load_recipe
 from pollensynth.synthesis import drawn_grains
 from pollensynth.synthesis.canvas import Canvas, Grain
 from pollensynth.synthesis.drawn_pollen import DrawnObject
+from pollensynth.synthesis.layout import Heap
 from pollensynth.synthesis.plan import plan_drawn_scenes
 from pollensynth.synthesis.scenes import render_scene
-from pollensynth.synthesis.sprites import BEARINGS, Heap
+from pollensynth.synthesis.sprites import BEARINGS
 from tests.shapes import blob
 from tests.synthesis.test_scenes import lab, scenes  # noqa: F401
 
