@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from pollensynth.cli.app import app
-from pollensynth.recipe import ConflictSpec, Recipe, SourceSpec, SplitSpec, SynthesisSpec, load_recipe
+from pollensynth.recipe import ConflictSpec, Recipe, SourceSpec, SplitSpec, SynthesisSpec
 from pollensynth.settings import read_settings
-from pollensynth.sources.drawn import MORPHOLOGIES, draw_background, draw_grain
+from pollensynth.sources.drawn import MORPHOLOGIES, draw_grain
 from pollensynth.training.config import Augmentation, ClassifierConfig, FilterSpec, TrainConfig
 from pollensynth.training.loop import Schedule
+from tests.command import pollensynth
 from tests.shapes import save
 from tests.sources.fetch import miniatures
-from tests.sources.fetch.archives import zip_of
+from tests.sources.fetch.archives import rar4_of, zip_of
 from tests.sources.fetch.standins import closed_port, stand_ins
+from tests.training.tiny import TINY
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -41,9 +41,11 @@ TAXA = dict(zip(("Betula", "Corylus"), MORPHOLOGIES.values(), strict=False))
 
 def small_recipe(path, overrides):
     values = read_settings(path, overrides)
+    if values.get("name") == "120class":  # test_120class.py builds all of it
+        values = {"name": "120class", "sources": [{"use": "abcpollen-od"}]}
     synthesis = values.get("synthesis", {})
     if synthesis.get("images") != 0:
-        values["synthesis"] = synthesis | {"images": 20, "size": 192, "grain_px": 24, "grains": [2, 8]}
+        values["synthesis"] = synthesis | {"images": 10, "size": 96, "grain_px": 16, "grains": [2, 6]}
     return values
 
 
@@ -52,14 +54,14 @@ def small_config(path, overrides):
     classifier = {"backbones": ["test_resnet"], "pretrained": False, "size": 32, "crops_per_class": 6}
     if values.get("stage") == "classifier":
         return values | classifier
-    small = {"size": 96, "batch": 2, "check_images": 2, "precision": "float32"}
-    return values | small | {"classifier": values.get("classifier") and classifier}
+    return values | TINY | {"precision": "float32", "classifier": values.get("classifier") and classifier}
 
 
 def run_command(line):
     arguments = shlex.split(line, comments=True)[1:]
-    result = CliRunner().invoke(app, arguments + ["--help"] * bool(ONLY_PARSED.search(line)))
-    assert result.exit_code == 0, f"{line}\n{result.output}\n{result.exception!r}"
+    arguments += ["--size", "64"] * ("model compare" in line) + ["--help"] * bool(ONLY_PARSED.search(line))
+    result = pollensynth(*arguments)
+    assert result.returncode == 0, f"{line}\n{result.stderr}"
 
 
 def write_own_files(folder):
@@ -68,12 +70,7 @@ def write_own_files(folder):
         for number in range(6):
             save(folder / "crops" / name / f"{number}.jpg", draw_grain(kind, rng))
         for number in range(2):
-            field = draw_background((1400, 1050), rng).astype(float)
-            for y, x in np.ndindex(3, 4):
-                grain = draw_grain(kind, rng)
-                top, left = np.multiply((y, x), 320) + rng.integers(20, 200, 2)
-                field[top : top + len(grain), left : left + len(grain)] *= grain / np.median(grain[0], axis=0)
-            save(folder / "slides" / name / f"{number}.jpg", field.clip(0, 255).astype(np.uint8))
+            save(folder / "slides" / name / f"{number}.jpg", miniatures.photo(rng)[0])
     for name, kind in zip(("lycopodium", "spores/Alternaria"), list(MORPHOLOGIES.values())[2:], strict=False):
         for number in range(4):
             save(folder / name / f"{number}.jpg", draw_grain(kind, np.random.default_rng(number)))
@@ -98,8 +95,12 @@ def desk(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, stand_ins(patch, folder) as hosts, closed_port() as nowhere:
         write_own_files(folder / "own")
         boxed = zip_of({path.name: path.read_bytes() for path in (folder / "own" / "boxed").iterdir()})
-        miniatures.publish_required(hosts)
-        miniatures.publish_merged(hosts, [each.name for each in load_recipe("120class").classes])
+        crops = {
+            f"{path.parent.name}/{path.name}": path.read_bytes() for path in folder.glob("own/crops/*/*")
+        }
+        hosts.figshare(12536573, {"POLLEN73S.zip": zip_of(crops)}, 23307950)
+        hosts.zenodo(4756361, {"Cropped.rar": rar4_of(crops)})
+        miniatures.publish_merged(hosts, [*miniatures.ONLY_IN_OPTIONAL_SOURCES, "Betula", "Zea"])
         patch.setenv("POLLENSYNTH_ABCPOLLEN_OD_URL", miniatures.publish_abcpollen(hosts))
         patch.setenv("POLLENSYNTH_SURVEY_URL", hosts.url("survey.zip", boxed).url)
         for variable in "http_proxy", "https_proxy":  # so that a new example cannot reach a live host
@@ -107,11 +108,10 @@ def desk(tmp_path_factory):
         patch.setenv("LOKY_MAX_CPU_COUNT", "1")
         patch.setattr("pollensynth.recipe.read_settings", small_recipe)
         patch.setattr("pollensynth.training.config.read_settings", small_config)
-        patch.setattr("pollensynth.training.locator.Schedule", lambda *_: Schedule(2))
-        patch.setattr(
-            "pollensynth.inference.scale.estimate_factor", lambda *_: 0.5
-        )  # two steps find no grain
-        patch.setattr("pollensynth.training.locator.REPLAY_SCENES", (4, 4))
+        patch.setattr("pollensynth.training.locator.Schedule", lambda *_: Schedule(1))
+        # One step finds no grain to go by.
+        patch.setattr("pollensynth.inference.scale.estimate_factor", lambda *_: 0.3)
+        patch.setattr("pollensynth.training.locator.REPLAY_SCENES", (2, 2))
         patch.setattr("pollensynth.training.train.calibrate_classifier", lambda *_: True)
         (folder / "demo").mkdir()
         patch.chdir(folder / "demo")
