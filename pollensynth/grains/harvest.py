@@ -10,6 +10,7 @@ from pollensynth.digests import text_digest
 from pollensynth.errors import Skipped
 from pollensynth.grains.cache import BackgroundTraits, Extraction, StoredCut
 from pollensynth.grains.cutting import CutFacts, Quality
+from pollensynth.grains.doubts import doubts_about
 from pollensynth.grains.extraction import Extracted, ExtractionTask, extract_all
 from pollensynth.grains.methods import choose_patches
 from pollensynth.grains.patches import PatchFacts
@@ -19,7 +20,7 @@ from pollensynth.tiling import window_size
 
 USUAL_LIGHT_SHARE = 0.75  # of a source's photos, or of a class's crops, which outvote the others
 BRIGHTEST_GROUND = 170  # of a grain-free photo on which reflecting grains would still show
-FEWEST_CROPS_KEPT, MOST_UNBOXED = 0.5, 0.25  # shares that call for a note
+FEWEST_CROPS_KEPT = 0.5  # of a class's, below which there is a note
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,8 @@ def harvest(images: list[SourceImage], recipe: Recipe, workers: int | None = Non
     patches = {task.image.origin: (task, extraction) for task, extraction in extract_all(tasks, workers)}
     for task, extraction in extracted:
         _add(result, task, extraction, patches.get(task.image.origin))
-    result.notes += _crop_notes(result) + _unboxed_notes(extracted, recipe)
+    result.notes += _crop_notes(result)
+    result.notes += [note for source in recipe.sources for note in doubts_about(source, extracted)]
     _select(result, recipe)
     if any(source.label and source.format != "fields" for source in recipe.sources):
         # Where debris has a class, unlabelled pieces would teach the opposite.
@@ -197,23 +199,6 @@ def _crop_notes(result: Harvest) -> list[str]:
     ]
     note = f"Few crops could be cut out of {', '.join(poor)}. The report shows why the others were rejected."
     return [note] if poor else []
-
-
-def _unboxed_notes(extracted: list[Extracted], recipe: Recipe) -> list[str]:
-    boxed: Counter[str] = Counter()
-    unboxed: Counter[str] = Counter()
-    for task, extraction in extracted:
-        boxed[task.image.source] += len(task.image.grains)
-        unboxed[task.image.source] += extraction.unboxed * (
-            task.image.kind == "photo" and task.image.joins_set
-        )
-    return [
-        f"{source.name}: beside its {boxed[source.name]:,} boxes, {count:,} things look like grains and have "
-        "none. If they are grains, add `partly_marked: true`, or they will be learnt as background."
-        for source in recipe.sources
-        if (count := unboxed[source.name]) > MOST_UNBOXED * boxed[source.name] + 2
-        and not source.partly_marked
-    ]
 
 
 def _select(result: Harvest, recipe: Recipe) -> None:

@@ -92,6 +92,26 @@ def test_grains_with_no_box_are_pointed_out(tmp_path):
     assert "beside its 40 boxes, 20 things look like grains" in found.notes[-1]
 
 
+def test_photos_with_no_box_are_pointed_out(tmp_path):
+    sources = lab(tmp_path, tubes=False)
+    coco = json.loads((tmp_path / "boxes.json").read_bytes())
+    coco["annotations"] = [each for each in coco["annotations"] if each["image_id"] < 3]
+    (tmp_path / "boxes.json").write_text(json.dumps(coco))
+    (note,) = plan_build(Recipe(sources=sources, synthesis={"images": 0}), 1).found.notes
+    assert "2 of its 5 photos have no box, such as 3.png" in note
+
+
+def test_a_photo_of_another_magnification_is_pointed_out(tmp_path):
+    sources = lab(tmp_path, tubes=False)
+    coco = json.loads((tmp_path / "boxes.json").read_bytes())
+    save(tmp_path / "2.png", read_rgb(tmp_path / "2.png").repeat(2, axis=0).repeat(2, axis=1))
+    for each in coco["annotations"]:
+        each["bbox"] = [value * (2 if each["image_id"] == 2 else 1) for value in each["bbox"]]
+    (tmp_path / "boxes.json").write_text(json.dumps(coco))
+    (note,) = plan_build(Recipe(sources=sources, synthesis={"images": 0}), 1).found.notes
+    assert "times as large in 2.png" in note
+
+
 def test_ten_maize_photos_keep_their_grains(tmp_path, shared_data):
     coco = json.loads((shared_data / "Maize" / "annotations.json").read_bytes())
     coco["images"] = coco["images"][::34]
