@@ -1,8 +1,9 @@
 """Scenes a second, with labels and files, against only writing them and against two ways of compositing.
 
-    python benchmarks/synthesis.py [--recipe FILE] [--scenes 2000]
+    python benchmarks/synthesis.py [--recipe FILE] [--scenes 2000] [--variety 0.5]
 
-640 px and 12 grains a scene. The baselines need scikit-image with Shapely, and albumentations.
+640 px and 12 grains a scene. Rates are by CPU time, but that of two workers is by the clock.
+The baselines need scikit-image with Shapely, and albumentations.
 """
 
 import argparse
@@ -17,13 +18,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import orjson
+from joblib import cpu_count
 from PIL import Image
 
 from pollensynth.build import plan_build
 from pollensynth.dataset.annotations import write_annotations
 from pollensynth.dataset.plan import BuildPlan
 from pollensynth.images import JPEG_QUALITY, encode_jpeg, read_rgb
-from pollensynth.recipe import Recipe, load_recipe
+from pollensynth.recipe import Recipe, SynthesisSpec, load_recipe
 from pollensynth.synthesis.plan import Paste, ScenePlan
 from pollensynth.synthesis.scenes import write_scenes
 from pollensynth.synthesis.sprites import load_sprite
@@ -85,18 +87,20 @@ def with_albumentations(
     file.with_suffix(".json").write_bytes(orjson.dumps(entries, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
-def rate(work: Callable[[], object], count: int) -> float:
-    started = time.perf_counter()
+def rate(work: Callable[[], object], count: int, clock: Callable[[], float] = time.process_time) -> float:
+    started = clock()
     work()
-    return count / (time.perf_counter() - started)
+    return count / (clock() - started)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipe", default=Path(__file__).with_name("72class.yaml"))
     parser.add_argument("--scenes", type=int, default=2000)
+    parser.add_argument("--variety", type=float, default=SynthesisSpec().variety)
     options = parser.parse_args()
-    recipe = load_recipe(options.recipe, [f"synthesis={{images: {options.scenes}, grains: [12, 12]}}"])
+    settings = f"synthesis={{images: {options.scenes}, grains: [12, 12], variety: {options.variety}}}"
+    recipe = load_recipe(options.recipe, [settings])
     plan, rng = plan_build(recipe), np.random.default_rng(0)
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as folder:
@@ -121,7 +125,9 @@ def main() -> None:
                 rates[title] = max(
                     rate(lambda draw=draw: [draw(*job) for job in jobs], len(jobs)) for _ in "12"
                 )
-        rates["Ours, two workers"] = rate(partial(ours, plan, recipe, 2, root / "again"), options.scenes)
+        if cpu_count() > 1:
+            again = partial(ours, plan, recipe, 2, root / "again")
+            rates["Ours, two workers"] = rate(again, options.scenes, time.perf_counter)
     for title, each in rates.items():
         print(f"| {title} | {each:,.1f} | {rates['Ours, one worker'] / each:.2f} |")
 

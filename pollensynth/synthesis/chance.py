@@ -7,6 +7,8 @@ from functools import cache
 import cv2
 import numpy as np
 
+from pollensynth.grains.quick import resample
+
 _TILE = 256
 
 
@@ -44,26 +46,30 @@ def noise(side: int, length_px: float, width_px: float, rng: np.random.Generator
     return sample_tile(_noise_tile(), side, length_px / 4, width_px / 4, rng)
 
 
+def turning_side(side: int, enlargement: float) -> int:
+    """Turning costs far more than enlarging, so it is done at the least size that keeps the detail."""
+    return side if enlargement < 1.5 else math.ceil(1.2 * side / enlargement)
+
+
 def sample_tile(
     tile: np.ndarray, side: int, along: float, across: float, rng: np.random.Generator
 ) -> np.ndarray:
     """A square from anywhere in a tile that is enlarged by these two factors, and turned."""
-    # Turning costs ten times more than enlarging, so it is done at the least size that keeps the detail.
-    if (coarse := math.ceil(1.2 * side / min(along, across))) < 0.8 * side:
-        factor = coarse / side
-        return cv2.resize(sample_tile(tile, coarse, along * factor, across * factor, rng), (side, side))
+    coarse = turning_side(side, min(along, across))
+    along, across = along * coarse / side, across * coarse / side
     turn = rng.uniform(0, math.tau)
     cos, sin = math.cos(turn), math.sin(turn)
     axes = np.array([[cos / along, sin / along], [-sin / across, cos / across]])
-    shift = rng.uniform(0.3, 0.7, 2) * len(tile) - axes.sum(axis=1) * side / 2
+    shift = rng.uniform(0.3, 0.7, 2) * len(tile) - axes.sum(axis=1) * coarse / 2
     # OpenCV's own wrapping is five times slower than repeating the tile first.
-    before = np.ceil(np.maximum(1 - shift - np.minimum(axes, 0).sum(axis=1) * side, 0))
-    after = np.ceil(np.maximum(2 + shift + np.maximum(axes, 0).sum(axis=1) * side - len(tile), 0))
+    before = np.ceil(np.maximum(1 - shift - np.minimum(axes, 0).sum(axis=1) * coarse, 0))
+    after = np.ceil(np.maximum(2 + shift + np.maximum(axes, 0).sum(axis=1) * coarse - len(tile), 0))
     (left, top), (right, bottom) = np.array([before, after], int).tolist()
     if left or top or right or bottom:
         tile = cv2.copyMakeBorder(tile, top, bottom, left, right, cv2.BORDER_WRAP)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(tile, np.column_stack([axes, shift + before]), (side, side), None, flags)
+    turned = cv2.warpAffine(tile, np.column_stack([axes, shift + before]), (coarse, coarse), None, flags)
+    return resample(turned, (side, side))
 
 
 def wander(length: float, heading: float, bend: float, rng: np.random.Generator) -> np.ndarray:

@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pollensynth.formats.annotations import Region
+from pollensynth.grains.quick import resample
 from pollensynth.synthesis import dirt_shapes as shapes
-from pollensynth.synthesis.canvas import Canvas, Look, overlap
+from pollensynth.synthesis.canvas import Canvas, Look, in_frame, overlap
 from pollensynth.synthesis.chance import (
     blur,
     clouds,
@@ -22,6 +23,7 @@ from pollensynth.synthesis.chance import (
     sample_tile,
     stroke,
     tint,
+    turning_side,
     wander,
 )
 from pollensynth.taxonomy import BUBBLE, IMPURITY
@@ -182,6 +184,7 @@ class Dirt:
         else:
             own = 1.5 * tint(0.7, rng) if colour == "any" else _ABSORBS[colour] * rng.lognormal(0, 0.1, 3)
         mix = np.empty((3, 3), np.float32)
+        maps, x, y = in_frame(maps, x, y, self.canvas.side)
         if lighting == "bright-field" or (
             lighting == "reflected" and colour != "stain" and rng.random() < 0.3
         ):
@@ -286,11 +289,13 @@ def _posed(levels: list[np.ndarray], size: float, defocus: float, rng: np.random
         pad = math.ceil(2 * sigma)
         level = blur(cv2.copyMakeBorder(level, pad, pad, pad, pad, cv2.BORDER_CONSTANT), sigma)
     side = math.ceil(len(level) * factor) + 2
-    right = cmath.rect(factor, rng.uniform(0, math.tau))
+    turned_side = turning_side(side, factor)
+    right = cmath.rect(factor * turned_side / side, rng.uniform(0, math.tau))
     down = right * 1j * (1 - 0.3 * rng.random() ** 3) * (1 if rng.random() < 0.5 else -1)
-    shift = complex(side - 1, side - 1) / 2 - (right + down) * (len(level) - 1) / 2
+    shift = complex(turned_side - 1, turned_side - 1) / 2 - (right + down) * (len(level) - 1) / 2
     transform = np.array([[right.real, down.real, shift.real], [right.imag, down.imag, shift.imag]])
-    return cv2.warpAffine(level, transform, (side, side)).astype(np.float32)
+    turned = cv2.warpAffine(level, transform, (turned_side, turned_side))
+    return resample(turned, (side, side)).astype(np.float32)
 
 
 def _plotted(text: str, height: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pollensynth.synthesis.chance import log_uniform, pick
+from pollensynth.synthesis.chance import blur, log_uniform, pick
 
 TURN = 2 * np.pi
 _ANGLES = np.linspace(0, TURN, 360, endpoint=False, dtype=np.float32)
@@ -34,11 +34,6 @@ _ORNAMENTS = {"smooth": 30, "granular": 30, "netted": 22, "warty": 12, "striate"
 def sometimes(chance: float, low: float, high: float, rng: np.random.Generator) -> float:
     """The strength of a trait that is absent, and so 0, but for the given chance."""
     return rng.uniform(low, high) if rng.random() < chance else 0.0
-
-
-def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
-    side = 2 * int(2.5 * sigma + 0.8) + 1
-    return cv2.GaussianBlur(plane, (side, side), sigma)
 
 
 def bell(distance: np.ndarray, width: float) -> np.ndarray:

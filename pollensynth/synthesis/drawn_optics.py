@@ -3,13 +3,12 @@
 import cv2
 import numpy as np
 
-from pollensynth.synthesis.chance import log_uniform
+from pollensynth.synthesis.chance import blur, log_uniform
 from pollensynth.synthesis.drawn_anatomy import (
     TURN,
     Anatomy,
     arc,
     bell,
-    blur,
     mottle,
     ray,
     sometimes,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from pollensynth.synthesis.chance import blur
 from pollensynth.synthesis.drawn_anatomy import (
-    blur,
     draw_anatomy,
     sometimes,
 )
