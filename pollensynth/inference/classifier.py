@@ -35,7 +35,7 @@ from pollensynth.models.network import EVERY
 CROP_GROWTH = 1.15  # a crop's side, in its box's longer one
 CROPS_AT_ONCE = 512
 FLATTENED = 0.9
-PLAIN_NOVELTY, QUICK = 0.5, "quick."
+PLAIN_NOVELTY, QUICK = 0.4, "quick."
 SHARPNESS, SHARPNESS_OF_VERSION_1 = 1.0, 0.5
 MOST_COMPONENTS, CROPS_A_COMPONENT, SAMPLED_CROPS = 512, 4, 4000
 REST_WEIGHT = 0.3
@@ -165,13 +165,17 @@ class Classifier:
     def classify(self, pixels: np.ndarray, boxes: np.ndarray) -> Detections:
         return self.name(crops_in(pixels, boxes), np.arange(len(boxes)))
 
-    def name(self, source: CropSource, asked: np.ndarray) -> Detections:
-        """The probabilities, novelty and unfamiliarity of the boxes in these rows."""
+    def name(self, source: CropSource, asked: np.ndarray, counted: np.ndarray | None = None) -> Detections:
+        """The probabilities, novelty and unfamiliarity of the boxes in these rows.
+
+        Those of them that are not `counted` get only the quick look.
+        """
         boxes = source.boxes[asked]
         table = np.zeros((len(boxes), len(self.card.class_names) + 2), np.float32)
         for start in range(0, len(boxes), CROPS_AT_ONCE):
             rows = slice(start, start + CROPS_AT_ONCE)
-            table[rows] = self.judge(source.cut(asked[rows], self.card.input_size)).numpy()
+            crops = source.cut(asked[rows], self.card.input_size)
+            table[rows] = self.judge(crops, None if counted is None else counted[rows]).numpy()
         probabilities, novelty, unfamiliarity = table[:, :-2], table[:, -2], table[:, -1]
         # Half a grain is like no taxon, which is no sign of a new one.
         np.minimum(novelty, 0.5, out=novelty, where=_are_flattened(boxes, source.size))
@@ -179,12 +183,14 @@ class Classifier:
             boxes, probabilities, probabilities.max(axis=1), novelty=novelty, unfamiliarity=unfamiliarity
         )
 
-    def judge(self, crops: np.ndarray) -> Tensor:
+    def judge(self, crops: np.ndarray, counted: np.ndarray | None = None) -> Tensor:
         """A row for each crop: every class's probability, and then its novelty and its unfamiliarity."""
         if not self.quick:
             return self._judge(crops)
         table = self.quick.judge(crops)
         unsure = (lead(table[:, :-2]) < self.card.quick_lead) | (table[:, -2] > PLAIN_NOVELTY)
+        if counted is not None:
+            unsure &= torch.from_numpy(counted)
         if unsure.any():
             table[unsure] = self._judge(crops[unsure.numpy()])
         return table
@@ -215,8 +221,8 @@ class Classifier:
 
 
 def lead(probabilities: Tensor) -> Tensor:
-    """Of each row's best over its second best."""
-    first, second = F.pad(probabilities, (0, 1)).topk(2).values.T
+    """Of each row's best over its second best, in logits."""
+    first, second = F.pad(probabilities, (0, 1)).topk(2).values.logit(1e-6).T
     return first - second
 
 

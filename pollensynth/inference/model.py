@@ -198,7 +198,8 @@ class Model(InFolder):
         probabilities[~asked, taxa:] = located.probabilities[~asked][:, own]
         probabilities[asked, :taxa] = located.objectness[asked, None] / taxa
         found = Detections(located.boxes, probabilities, located.objectness)
-        named = self.classifier.name(crops, rows := np.flatnonzero(asked & wanted))
+        rows = np.flatnonzero(asked & wanted)
+        named = self.classifier.name(crops, rows, self.policy.accepts(located.objectness[rows]))
         probabilities[rows, :taxa] = named.probabilities
         found.novelty[rows], found.unfamiliarity[rows] = named.novelty, named.unfamiliarity
         return self.blend(found, located, self.classifier.card.locator_weight)

@@ -103,7 +103,7 @@ class ClassifierCard(StageCard):
     threshold: float = 0.5  # the least certainty that gives a grain its class; 0 leaves that to its novelty
     measured_on: Measured = "nothing"
     quick_backbone: str | None = None  # it looks first, and spares the others the plain cases
-    quick_lead: float = 1  # how far its best probability must lead the next, for a case to be plain
+    quick_lead: float = 0  # how far its best logit must lead the next, for a case to be plain
     locator_weight: float = Field(0, ge=0, lt=1)  # the say that its own locator has in a name
 
 

@@ -39,7 +39,7 @@ FEWEST_CROPS, FEWEST_VAL_IMAGES = 5, 10  # of a class, and in all: with time for
 # In the time of embedding one crop: a crop with its cutting and fitting, a crop in fine-tuning, and a val
 # grain with its finding, in the locator's last check and again here.
 CROP_COST, TUNING_COST, VAL_GRAIN_COST = 1.4, 3, 3
-LEADS = np.arange(0.4, 1.01, 0.05)  # those that a plain case may have to have
+LEADS = np.arange(30, 2.9, -0.25)  # in logits, that a plain case may have to have; none has the first
 MOST_LOST = 0.002  # of the grains that are named rightly, by leaving the plain ones to the quick backbone
 
 
@@ -248,11 +248,11 @@ def fit_classifier(
 
 def _least_safe_lead(leads: Tensor, lost: Tensor, kinds: list[Tensor]) -> float:
     """`lost` is 1 for a crop that only the main backbones name rightly, and -1 for the reverse."""
-    safe = 1.0
-    for least in LEADS[::-1].tolist():
+    safe = float(LEADS[0])
+    for least in LEADS.tolist():
         if not kinds or any((lost * (leads >= least))[own].mean() > MOST_LOST for own in kinds):
             break
-        safe = round(least, 2)
+        safe = least
     return safe
 
 

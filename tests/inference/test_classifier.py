@@ -14,6 +14,7 @@ from pollensynth.inference.model import Origin, assemble
 from pollensynth.inference.novelty import RIDGE, held_out_scores, regularised_inverse
 from pollensynth.inference.policy import unknown_chances
 from pollensynth.inference.run import ClassifierCard
+from pollensynth.training.classifier import fit_classifier
 from tests.cards import locator_card
 
 
@@ -78,6 +79,40 @@ def test_new_taxa_are_novel_and_two_that_look_alike_are_not(known):
     mixed = np.append(np.arange(600) % known, known + np.arange(300) % 5)
     unknown = unknown_in(mixed)
     assert unknown[mixed < known].mean() < 0.1 and unknown[mixed >= known].mean() > 0.8
+
+
+class Marks:
+    """An encoder that reads a crop's embedding from one of its rows."""
+
+    def __init__(self, row):
+        self.row, self.seen = row, 0
+
+    def embed(self, crops, views=1):
+        self.seen += len(crops)
+        return torch.from_numpy(crops[:, self.row])
+
+
+def test_the_quick_backbone_names_the_plain_grains_and_passes_on_the_rest():
+    torch.manual_seed(0)
+    marks = torch.randn(8, 2, 60)
+    marks[1, 1] = marks[0, 1]  # only the main backbone tells these two apart
+
+    def crops_of(classes):
+        return (marks[classes] + 0.7 * torch.randn(len(classes), 2, 60)).numpy()
+
+    classes, main, quick = torch.randint(6, (900,)), Marks(0), Marks(1)
+    card, known = (
+        ClassifierCard.model_construct(class_names=list("abcdef"), backbones=["x"], views=1),
+        crops_of(classes),
+    )
+    stages = [([each], bank_of([each.embed(known)], classes)) for each in (main, quick)]
+    classifier = fit_classifier(card, stages, torch.empty(0))
+    for taxon in range(8):  # the last two are new
+        main.seen = 0
+        table = classifier.judge(crops_of(torch.full((50,), taxon)))
+        assert main.seen < 10 if 2 <= taxon < 6 else main.seen > 45
+        right, novelty = (table[:, :-2].argmax(dim=1) == taxon).sum(), table[:, -2].median()
+        assert right >= 48 if taxon < 6 else novelty > 0.5
 
 
 def test_a_crop_is_centred_on_its_box_and_keeps_its_shape():

@@ -26,8 +26,8 @@ def test_onnx_equals_pytorch_with_the_literal_frequency_gate(run, small_set, tmp
         parameter.fill_(3)
     shutil.copy(run / "run.json", tmp_path)
     save_tensors(tmp_path / "model.safetensors", network.state_dict())
-    images = small_set.read("val").images[:3]
-    pixels = torch.stack([torch.tensor(read_rgb(image.path, (128, 128))) for image in images])
+    images, size = small_set.read("val").images[:3], (open_run(run).locator.input_size,) * 2
+    pixels = torch.stack([torch.tensor(read_rgb(image.path, size)) for image in images])
     boxes, scores = onnxruntime.InferenceSession(export_onnx(tmp_path)).run(None, {"pixels": pixels.numpy()})
     monkeypatch.setattr(OmniKernel, "forward", literal.omni_kernel)
     logits, *geometry = network(pixels)
