@@ -94,11 +94,12 @@ class Marks:
 
 def test_the_quick_backbone_names_the_plain_grains_and_passes_on_the_rest():
     torch.manual_seed(0)
-    marks = torch.randn(8, 2, 60)
-    marks[1, 1] = marks[0, 1]  # only the main backbone tells these two apart
+    marks = torch.randn(8, 2, 400)
 
     def crops_of(classes):
-        return (marks[classes] + 0.7 * torch.randn(len(classes), 2, 60)).numpy()
+        crops = marks[classes] + 0.7 * torch.randn(len(classes), 2, 400)
+        crops[classes < 2, 1] = marks[0, 1]  # only the main backbone tells these two apart
+        return crops.numpy()
 
     classes, main, quick = torch.randint(6, (900,)), Marks(0), Marks(1)
     card, known = (
