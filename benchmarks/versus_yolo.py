@@ -34,7 +34,7 @@ YOLO_SETTINGS = {"imgsz": 320, "batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0"
 YOLO_SETTINGS |= {"warmup_bias_lr": 0.0, "flipud": 0.5, "scale": 0.2, "close_mosaic": 2, "cache": "ram"}
 
 
-def train_yolo(root: Path, out: Path, minutes: float, device: str) -> Path:
+def train_yolo(root: Path, out: Path, minutes: float, device: str, single_cls: bool = False) -> Path:
     weights = out / "yolo" / "weights" / "last.pt"
     if not (out / "yolo-done").exists():
         if not (out / "yolo-set").exists():
@@ -46,6 +46,7 @@ def train_yolo(root: Path, out: Path, minutes: float, device: str) -> Path:
             data=out / "yolo-set" / "data.yaml",
             time=minutes / 60,
             pretrained=False,
+            single_cls=single_cls,
             amp=device != "cpu",
             device=device,
             **settings,

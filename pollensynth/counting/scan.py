@@ -17,6 +17,7 @@ from scipy.spatial import KDTree
 from pollensynth.boxes import box_areas, box_centres, box_sizes, resize_boxes
 from pollensynth.console import track
 from pollensynth.counting.area_read import area_read, centred_inside
+from pollensynth.counting.crops import crops_from
 from pollensynth.counting.focus import sharpest_rows, sharpness
 from pollensynth.counting.frames import Frame, Reader, SlideReader, open_frame
 from pollensynth.counting.overlaps import Sighting, grain_patches
@@ -27,7 +28,6 @@ from pollensynth.counting.stored import Columns, columns_of, concatenate, detect
 from pollensynth.digests import text_digest
 from pollensynth.errors import UnreadableImage
 from pollensynth.images import decode_jpeg, encode_jpeg, resize, scaled_size, size_of
-from pollensynth.inference.classifier import CROP_GROWTH, CropSource, cut_crops
 from pollensynth.inference.detections import Detections, join
 from pollensynth.inference.model import Model, Origin, open_stages, side_by_side
 from pollensynth.inference.policy import Policy
@@ -40,7 +40,6 @@ MOST_READ_PX = 4096  # and in the pixels that are decoded for it
 SEAM_SLACK = 0.25  # in grain sizes: two blocks may place a grain's centre this far apart
 NEAR_MISS = 0.3  # of the threshold for a grain: boxes down to this are kept for a person to look at
 PART_OF_GRAIN = 0.6  # a near miss that shares this much of its own box or of a grain's shows that grain
-CROP_DETAIL = 1.5  # a grain is read at up to so many pixels for each of its crop's
 GLANCE_GRAIN_PX, GLANCE_PX = 16, 400  # in a photo's picture, a grain and the longer side are at least so wide
 _PARTS = "patches", "picture", "transparent"
 
@@ -167,7 +166,7 @@ class Scanner:
         def finish(planes: list[_Plane], core: Window, window: Window) -> Block:
             block = _block(planes, frame, reader, core, window, card.grain_px / factor)
             is_grain = model.policy.accepts(block.columns["objectness"])
-            crops = _crops(reader, frame.size, block.columns)
+            crops = crops_from(reader, frame.size, block.columns)
             block.columns.update(columns_of(model.name(detections_of(block.columns), crops, is_grain)))
             if self.outlines:
                 block.columns.update(measure(reader, frame.size, block.columns, is_grain))
@@ -184,24 +183,6 @@ class Scanner:
             finish([look(next(images), number) for number in numbers], core, window)
             for core, window in zip(cores, windows, strict=True)
         )
-
-
-def _crops(reader: Reader, size: tuple[int, int], columns: Columns) -> CropSource:
-    """Each grain is read again in its own plane, as finely as the classifier can use."""
-    boxes, planes = columns["boxes"], columns["planes"]
-
-    def cut(rows: np.ndarray, side: int) -> np.ndarray:
-        crops = np.empty((len(rows), side, side, 3), np.uint8)
-        for slot in np.argsort(planes[rows], kind="stable"):  # a reader holds one plane at a time
-            box = boxes[[row := rows[slot]]]
-            reach = CROP_GROWTH * (box[:, 2:] - box[:, :2]).max() / 2 + 2
-            window = window_around(np.tile(box_centres(box)[0], 2) + reach * np.repeat([-1, 1], 2), size)
-            shrunk = window_size(window, min(1, CROP_DETAIL * side / (2 * reach)))
-            local = resize_boxes(box - window[:2] * 2, window_size(window), shrunk)
-            crops[slot] = cut_crops(reader.read(window, shrunk, int(planes[row])), local, side)
-        return crops
-
-    return CropSource(boxes, size, cut)
 
 
 def _scan_on_worker(
@@ -226,11 +207,9 @@ def _workers_model(origin: Origin, _: Path) -> Model:
 def _picture_scale(frame: Frame, grain_px: float = 0) -> float:
     """A slide's picture is shown to people. A photo's only has to tell where its field of view is."""
     largest = min(1, OVERVIEW_PX / max(frame.size))
-    return (
-        largest
-        if frame.is_slide
-        else min(largest, max(GLANCE_GRAIN_PX / grain_px, GLANCE_PX / max(frame.size)))
-    )
+    if frame.is_slide:
+        return largest
+    return min(largest, max(GLANCE_GRAIN_PX / grain_px, GLANCE_PX / max(frame.size)))
 
 
 def _place(core: Window, scale: float) -> Window:

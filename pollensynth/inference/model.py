@@ -185,7 +185,8 @@ class Model(InFolder):
         """Every box in images of the model's scale. `count`, `val` and `predict` all come here."""
         if not (locator := self.locator):
             return (self._slide_windows(pixels, skip_blank) for pixels in images)
-        many_views = locator.card.names_taxa and not self.classifier
+        its_say = self.classifier.card.locator_weight if self.classifier else 1
+        many_views = locator.card.names_taxa and its_say > 0.5
         return locator.locate(locator.tiled(pixels, skip_blank, self.filter, many_views) for pixels in images)
 
     def name(self, located: Detections, crops: CropSource, wanted: np.ndarray | bool = True) -> Detections:
