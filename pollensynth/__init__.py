@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pollensynth.inference.progressive import Stages
     from pollensynth.training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Detections",
     "Model",

@@ -212,7 +212,7 @@ def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     shrinking = size[0] < pixels.shape[1]
     if shrinking and pixels.shape[0] * pixels.shape[1] > LARGE_PIXELS:
         # Averaging is quick only by halves, and interpolating the rest aliases little.
-        if (halved := scaled_size(size_of(pixels), 0.5))[0] >= size[0] and halved[1] >= size[1]:
+        if pixels.shape[1] // 2 >= size[0] and pixels.shape[0] // 2 >= size[1]:
             return resize(cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), size)
         shrinking = False
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)

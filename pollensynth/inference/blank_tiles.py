@@ -51,7 +51,8 @@ def busy_mask(pixels: np.ndarray, grain_px: float, skip_blank: bool, trained: Fi
     """Where a grain may be, as uint8 at any resolution."""
     if trained:
         return trained.busy(pixels, grain_px)
-    return _sharp_detail(pixels, grain_px) if skip_blank else np.ones((1, 1), np.uint8)
+    is_testable = skip_blank and min(size_of(pixels)) >= grain_px / 2
+    return _sharp_detail(pixels, grain_px) if is_testable else np.ones((1, 1), np.uint8)
 
 
 def _sharp_detail(pixels: np.ndarray, grain_px: float) -> np.ndarray:

@@ -63,6 +63,13 @@ def test_the_rim_of_a_field_is_blank_unless_a_grain_lies_on_it(depth):
     assert (box[:2] <= (905 - depth, 485)).all() and (box[2:] >= (920, 515)).all()
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 4), (8, 2), (16, 16), (2, 900), (900, 20)])
+def test_a_sliver_of_an_image_has_no_grain(shape):
+    locator = Locator(locator_card(CLASSES, input_size=128, largest_grain_px=40), DiscEngine())
+    [found] = locator.locate([locator.tiled(np.full((*shape, 3), 200, np.uint8), skip_blank=True)])
+    assert not len(found)
+
+
 def test_a_map_of_any_size_is_seen_in_whole_windows():
     maps = torch.rand(2, 3, 10, 13)
     means = by_windows(lambda x: x - x.mean((2, 3), keepdim=True), maps, 4)
