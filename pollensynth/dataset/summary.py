@@ -10,7 +10,7 @@ def summarise(dataset: Dataset) -> str:
     classes = manifest["classes"].values()
     filled = sum(any(sum(row[split].values()) for split in manifest["images"]) for row in classes)
     count = f"{filled}" if filled == len(classes) else f"{filled} of {len(classes)}"
-    lines = [f"Built {dataset.root}: {count} classes"]
+    lines = [f"Built {dataset.root}: {count} class{'es' * (len(classes) != 1)}"]
     for split, images in manifest["images"].items():
         instances = sum(sum(row[split].values()) for row in classes)
         lines.append(

@@ -138,7 +138,7 @@ def add_spines(mask: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     body = cv2.dilate(mask, disc(1))
     nearby = (evidence > 0.5).astype(np.uint8) * cv2.dilate(mask, disc(0.2 * np.sqrt(area / np.pi)))
     _, parts, stats, _ = cv2.connectedComponentsWithStats((nearby > body).astype(np.uint8))
-    attached = np.unique(parts[(cv2.dilate(body, disc(1)) > 0) & (parts > 0)])
+    attached = np.unique(parts[(cv2.dilate(body, disc(1)) > 0) & (parts > 0)]).astype(int)
     spines = attached[stats[attached, cv2.CC_STAT_AREA] < 0.015 * area]
     if len(spines) < MIN_SPINES:
         return mask
