@@ -13,7 +13,7 @@ from pollensynth.inference.run import LIKELIER_THAN_NOT
 
 CONFIDENCES = np.arange(5, 100) / 100
 NOTHING = -1
-NEARLY_BEST, CLEARLY_WORSE = 0.002, 0.01  # of F1
+NEARLY_BEST, CLEARLY_WORSE = 0.002, 0.02  # of F1
 NAMED_SHARE = 0.98
 
 
