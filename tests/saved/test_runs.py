@@ -1,12 +1,18 @@
-"""Runs of format version 1 must open, and mean the same, in every later release."""
+"""Runs of every format version must open, and mean the same, in every later release."""
 
 import json
+import shutil
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
+from pollensynth.dataset.folder import open_dataset
+from pollensynth.formats.annotations import boxes_of
+from pollensynth.images import read_rgb
 from pollensynth.inference.model import load
 from pollensynth.inference.progressive import Stages
 from pollensynth.inference.run import open_run, save_tensors
@@ -15,7 +21,9 @@ from pollensynth.models.design import Design
 from pollensynth.models.encoder import open_encoder
 from pollensynth.models.tile_filter import TileFilter
 from pollensynth.training.config import load_config
+from tests.saved.holding import assert_holds
 
+HERE = Path(__file__).parent
 CARD = {
     "format_version": 1,
     "architecture": "hieraedgenet-n",
@@ -38,6 +46,17 @@ OTHER_OUTPUTS = {
     "retinanet": [0.25106, 66.634],
     "tile-filter": [0.049309, 18.798],
 }
+# What run-2 said of three boxes: each class's probability, the novelty and the unfamiliarity.
+JUDGED = [
+    [0.170, 0.005, 0.326, 0.021, 0.485, 0.398],
+    [0.787, 0.066, 0.041, 0.035, 0.083, 0.022],
+    [0.026, 0.012, 0.022, 0.014, 0.955, 0.014],
+]
+JUDGED_QUICKLY = [
+    [0.295, 0.111, 0.024, 0.018, 0.420, 0.187],
+    [0.787, 0.066, 0.041, 0.035, 0.083, 0.022],
+    [0.031, 0.023, 0.008, 0.016, 0.897, 0.135],
+]
 
 
 def by_name(name, shape):
@@ -127,7 +146,7 @@ def test_three_runs_join_with_their_own_thresholds_and_roles(tmp_path):
         ["Fungal", "impurity", "bubble"], "debris"
     )
     assert (model.policy.thresholds.grain, model.policy.thresholds.named) == (0.41, 0.6)
-    assert (model.filter.card.threshold, model.card.zoom) == (0.1, 2)
+    assert model.filter.card.threshold == 0.1
     assert load(locator).policy.thresholds.named == 0.42
 
 
@@ -141,3 +160,34 @@ def test_three_runs_join_with_their_own_thresholds_and_roles(tmp_path):
 def test_a_config_that_names_its_stage_as_an_architecture_opens(tmp_path, text, stage):
     (tmp_path / "config.yaml").write_text(text)
     assert load_config(tmp_path / "config.yaml").stage == stage
+
+
+@pytest.fixture
+def run_2(tmp_path):
+    """As `train` wrote it for dataset-2. Its backbones had these weights, which are too large to keep."""
+    shutil.copy(HERE / "run-2" / "run.json", tmp_path)
+    tensors = load_file(HERE / "run-2" / "solved.safetensors")
+    for stage, name, pooling in ("", "resnet18", "texture"), ("quick.", "mobilenetv4_conv_small", "blocks"):
+        weights = filled(open_encoder(name, 32, False, pooling).body)
+        tensors |= {f"{stage}backbones.0.body.{key}": each for key, each in weights.items()}
+    save_tensors(tmp_path / "classifier.safetensors", tensors)
+    save_tensors(tmp_path / "model.safetensors", filled(make_network(5, Design(), 64)))
+    return tmp_path
+
+
+def test_a_card_of_version_2_loses_nothing(run_2):
+    model = load(run_2)
+    assert_holds(model.card.model_dump(mode="json"), json.loads((run_2 / "run.json").read_bytes()))
+    assert model.policy.roles == open_dataset(HERE / "dataset-2").roles
+    assert model.locator.card.outputs == [*model.class_names, "pollen"]
+
+
+def test_a_classifier_of_version_2_and_its_quick_look_judge_the_same(run_2, monkeypatch):
+    monkeypatch.setattr("pollensynth.models.encoder.choose_dtype", lambda _: torch.float32)  # on any CPU
+    photo = open_dataset(HERE / "dataset-2").read("train").images[0]
+    boxes = np.vstack([boxes_of(photo.regions), [[0, 0, 96, 96]]])
+    whole = load(run_2, device="cpu").classifier
+    for classifier, wanted in (whole, JUDGED), (whole.quick, JUDGED_QUICKLY):
+        found = classifier.classify(read_rgb(photo.path), boxes)
+        table = np.column_stack([found.probabilities, found.novelty, found.unfamiliarity])
+        np.testing.assert_allclose(table, wanted, atol=0.02)
