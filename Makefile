@@ -17,8 +17,8 @@ demo: install
 	run=$$($(BIN)/pollensynth train data/demo --minutes 2 --set classifier=null) && $(BIN)/pollensynth val "$$run"
 
 test: install
-	$(BIN)/python -m compileall -q pollensynth  # the tests start the command hundreds of times
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m compileall -q pollensynth  # for the processes that the tests start
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
@@ -29,8 +29,6 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/synthesis.py --recipe demo
 	$(BIN)/python benchmarks/scoring.py --images 1000
-	$(BIN)/python benchmarks/commands.py --scenes 500
-	$(BIN)/python benchmarks/scale.py --crops 1000 --scenes 500
 	$(BIN)/pollensynth model compare hieraedgenet-n yolo11n yolo12n
 
 docs: install

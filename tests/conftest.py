@@ -1,24 +1,50 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+import pollensynth as ps
 from pollensynth.build import build
+from pollensynth.cli.tuning import tune_process
 from pollensynth.recipe import load_recipe
 from tests.command import pollensynth
+from tests.training.configs import QUICK_LEARNING
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# These groups start first, so that the workers end together.
+SLOWEST = (
+    "run",
+    "test_build",
+    "test_architectures",
+    "test_docs",
+    "test_any_pollen",
+    "test_devices",
+    "test_loop",
+)
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each has a core
     os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(100_000)  # as the command does
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a trained model go to one worker, as do those of one file."""
+
+    def group(item):
+        return "run" if "run" in item.fixturenames else item.path.stem
+
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("run" if "run" in item.fixturenames else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: [*SLOWEST, group(item)].index(group(item)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tuned_process():
+    """As the command's, whichever test comes first."""
+    tune_process()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,12 +90,22 @@ def run(small_set, tmp_path_factory):
     """A locator of `small_set`, trained by the command. Tests must not change its weights or card."""
     folder = tmp_path_factory.mktemp("work")
     shutil.copytree(small_set.root, folder / "data" / "small")
-    settings = ["--set", "size=128", "--set", "grain_px=24", "--set", "check_every=200"]
-    settings += ["--set", "classifier=null", "--set", "any_pollen=false"]
-    result = pollensynth("train", "--steps", 400, *settings, cwd=folder)
+    result = pollensynth("train", "--steps", 175, *(f"--set={each}" for each in QUICK_LEARNING), cwd=folder)
     assert result.returncode == 0, result.stderr
     assert "This will take about" in result.stderr
     return folder / result.stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def run_scores(run):
+    """What `val` gives for `run`. Tests must not change it."""
+    return ps.validate(run)
+
+
+@pytest.fixture
+def brief_trials(monkeypatch):
+    """An estimate of the scale gets less to go by, which is quicker, and no easier."""
+    monkeypatch.setattr("pollensynth.inference.scale.PIXELS_PER_TRIAL", 300_000)
 
 
 @pytest.fixture(scope="session")

@@ -7,13 +7,13 @@ import signal
 import struct
 import subprocess
 import sys
-import threading
 import time
 import zlib
+from contextlib import suppress
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, WorkerPlugin
 
 from pollensynth.build import build
 from pollensynth.counting.count import count
@@ -23,21 +23,25 @@ from pollensynth.images import read_rgb
 from pollensynth.recipe import Recipe, load_recipe
 from pollensynth.sources.drawn import drawn_folder
 from pollensynth.staging import drafts_of
-from tests.command import COMMAND, pollensynth
+from tests.command import cold_start, command_after
 from tests.counting.discs import write_slide
 
-SCENES = "synthesis={images: 600, size: 192, grain_px: 24, grains: [2, 8]}"
+SCENES = "synthesis={images: 120, size: 192, grain_px: 24, grains: [2, 8]}"
+# However late the signal comes, there is a build to stop.
+NEVER_ENDS = (
+    "import time, pollensynth.build; pollensynth.build.write_report = lambda *_, **__: time.sleep(3600)"
+)
 
 
 def digests(root):
     return {path.relative_to(root): file_digest(path) for path in root.glob("*/**/*.*")}
 
 
-def wait_for(condition, alive=lambda: True):
+def wait_for(condition, alive):
     deadline = time.monotonic() + 300
     while not condition():
         assert alive() and time.monotonic() < deadline
-        time.sleep(0.005)
+        time.sleep(0.05)
 
 
 def completion_records(out):
@@ -55,20 +59,20 @@ def cluster():
         yield local
 
 
-def kill_a_worker(cluster, when):
-    """Gives a thread, and a list that then holds how many tasks the worker had."""
-    held = []
+def kill_a_worker(cluster, folder, once_there_is="*"):
+    """The first to start a task once `folder` has such a file dies. Gives the mark that it leaves."""
+    mark = folder / "killed"
 
-    def kill():
-        with Client(cluster.scheduler_address, set_as_default=False) as client:
-            pids = client.run(os.getpid)
-            wait_for(lambda: when() and any(client.processing().values()))
-            address, tasks = max(client.processing().items(), key=lambda item: len(item[1]))
-            psutil.Process(pids[address]).kill()
-            held.append(len(tasks))
+    class Killer(WorkerPlugin):  # local, so that the workers need not import this file
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and any(folder.glob(once_there_is)):
+                with suppress(FileExistsError):
+                    mark.mkdir()
+                    psutil.Process().kill()
 
-    (thread := threading.Thread(target=kill, daemon=True)).start()
-    return thread, held
+    with Client(cluster.scheduler_address, set_as_default=False) as client:
+        client.register_plugin(Killer())
+    return mark
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
@@ -85,7 +89,7 @@ def test_a_stopped_build_goes_on_from_its_finished_work(stage, blow, undisturbed
 
     arguments = ["build", "demo", "--out", out, "--set", SCENES, "--workers", "2"]
     process = subprocess.Popen(
-        [*COMMAND, *arguments],
+        [*command_after(NEVER_ENDS), *arguments],
         start_new_session=True,
         stderr=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -97,9 +101,10 @@ def test_a_stopped_build_goes_on_from_its_finished_work(stage, blow, undisturbed
     if stage == "pasting":
         listed = [picture for record in kept for picture, _ in json.loads(record.read_bytes())]
         kept = [next(drafts_of(out).glob(f"*/images/*/{each['file_name']}")) for each in listed]
-    times = {path.name: path.stat().st_mtime_ns for path in kept}
+    # A file that is written again is a new one. Its time would not tell, as the cache marks what it reads.
+    files = {path.name: path.stat().st_ino for path in kept}
     assert digests(build(load_recipe("demo", [SCENES]), out, 1).root) == undisturbed
-    assert times.items() <= {path.name: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}.items()
+    assert files.items() <= {path.name: path.stat().st_ino for path in tmp_path.rglob("*.*")}.items()
     assert not drafts_of(out).parent.exists()
 
 
@@ -107,15 +112,13 @@ def test_a_stopped_build_goes_on_from_its_finished_work(stage, blow, undisturbed
 def test_a_write_that_fails_is_one_message_and_loses_no_scene(undisturbed, tmp_path):
     import resource
 
-    result = subprocess.run(
-        [*COMMAND, "build", "demo", "--out", tmp_path / "set", "--set", SCENES, "--workers", "1"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000)),
-        capture_output=True,
-        text=True,
+    result = cold_start(
+        *("build", "demo", "--out", tmp_path / "set", "--set", SCENES, "--workers", 1),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (120_000, 120_000)),
     )
     assert result.returncode == 1 and "File too large" in result.stderr and "Traceback" not in result.stderr
     damaged, *others = sorted(drafts_of(tmp_path / "set").glob("*/images/*/*.jpg"))
-    assert len(others) == 599
+    assert len(others) == 119
     damaged.write_bytes(b"")  # as after a power cut
     assert digests(build(load_recipe("demo", [SCENES]), tmp_path / "set", 1).root) == undisturbed
 
@@ -168,13 +171,13 @@ def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path):
 def test_a_cluster_that_loses_a_worker_builds_the_same_bytes(cluster, undisturbed, tmp_path, monkeypatch):
     monkeypatch.setenv("POLLENSYNTH_CACHE", str(tmp_path / "cache"))  # which the workers have not heard of
     out = tmp_path / "set"
-    thread, held = kill_a_worker(cluster, lambda: completion_records(out))
-    result = pollensynth(
+    records = f"{drafts_of(out).relative_to(tmp_path)}/*/completed/*.json"
+    killed = kill_a_worker(cluster, tmp_path, records)
+    result = cold_start(
         "build", "demo", "--out", out, "--set", SCENES, "--cluster", cluster.scheduler_address
     )
-    thread.join(10)
     assert result.returncode == 0, result.stderr
-    assert held and digests(out) == undisturbed
+    assert killed.exists() and digests(out) == undisturbed
 
 
 def test_a_cluster_that_loses_a_worker_counts_the_same(cluster, run, small_set, tmp_path, monkeypatch):
@@ -184,10 +187,9 @@ def test_a_cluster_that_loses_a_worker_counts_the_same(cluster, run, small_set, 
     monkeypatch.chdir(tmp_path)
     count(run, "slides", "here", grain_px=80)
     monkeypatch.setattr("pollensynth.inference.locator.Locator.locate", None)  # only the workers can
-    thread, held = kill_a_worker(cluster, lambda: True)
+    killed = kill_a_worker(cluster, tmp_path)
     count(run, "slides", "there", grain_px=80, cluster=cluster.scheduler_address)
-    thread.join(10)
-    assert held and len((tmp_path / "here" / "grains.csv").read_bytes().splitlines()) > 20
+    assert killed.exists() and len((tmp_path / "here" / "grains.csv").read_bytes().splitlines()) > 20
     for name in "grains.csv", "summary.csv", "problems.csv":
         assert (tmp_path / "here" / name).read_bytes() == (tmp_path / "there" / name).read_bytes()
 

@@ -24,15 +24,15 @@ from pollensynth.training.prune import prune_network
 from tests.command import pollensynth
 
 
-def test_a_pruned_run_meets_its_target_and_works_like_any_other(run, tmp_path):
-    result = pollensynth("model", "prune", run, "--steps", 60, "--out", tmp_path)
+def test_a_pruned_run_meets_its_target_and_works_like_any_other(run, run_scores, tmp_path):
+    result = pollensynth("model", "prune", run, "--steps", 30, "--out", tmp_path)
     assert (result.returncode, result.stdout.strip()) == (0, str(tmp_path)), result.stderr
-    before, after = (model_info(open_run(each).network(), 128) for each in (run, tmp_path))
+    before, after = (model_info(open_run(each).network(), 96) for each in (run, tmp_path))
     assert 0.5 < after.parameters / before.parameters <= 0.69
     assert after.flops / before.flops <= 0.83
     assert sum(map(torch.numel, load_file(tmp_path / "model.safetensors").values())) < 0.7 * before.parameters
     scores = validate(tmp_path).leading.map50
-    assert scores > validate(run).leading.map50 - 0.1
+    assert scores > run_scores.leading.map50 - 0.1
     assert validate(export_onnx(tmp_path)).leading.map50 == pytest.approx(scores, abs=0.02)
 
 
@@ -58,7 +58,8 @@ def test_pruning_takes_dead_channels_without_changing_the_output(name):
     assert torch.allclose(fresh(pixels).class_logits, wanted, atol=1e-3)
 
 
-def test_a_target_out_of_reach_is_refused():
+def test_a_target_out_of_reach_is_refused(monkeypatch):
+    monkeypatch.setattr("pollensynth.training.prune.ROUNDS", 4)
     with pytest.raises(UserError, match="no lower than"):
         prune_network(make_network(3, Design()), PruneTarget(flops=0.05), 64)
 
@@ -92,11 +93,11 @@ def test_grad_cam_runs_through_other_libraries_networks(name):
         assert heat.shape == (64, 64) and heat.std() > 0
 
 
-def test_compare_gives_the_same_figures_as_markdown_and_csv(run, tmp_path):
+def test_compare_gives_the_same_figures_as_markdown_and_csv(run, run_scores, tmp_path):
     result = pollensynth("model", "compare", run, "yolo11n", "--size", 320, "--csv", tmp_path / "t.csv")
     assert result.returncode == 0, result.stderr
     trained, bare = csv.DictReader((tmp_path / "t.csv").read_text().splitlines())
-    assert float(trained["map"]) == pytest.approx(validate(run).leading.map, abs=1e-3)
+    assert float(trained["map"]) == pytest.approx(run_scores.leading.map, abs=1e-3)
     assert (bare["parameters"], bare["map"]) == ("2653632", "")
     assert float(bare["gflops"]) == pytest.approx(6.7 / 4, rel=0.05)
     lines = result.stdout.splitlines()

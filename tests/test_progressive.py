@@ -17,6 +17,7 @@ from pollensynth.errors import UserError
 from pollensynth.evaluation.validate import calibrate, validate
 from pollensynth.images import encode_jpeg, read_rgb, size_of
 from pollensynth.inference.classifier import load_classifier
+from pollensynth.inference.locator import Locator
 from pollensynth.inference.model import load
 from pollensynth.inference.progressive import Stages
 from pollensynth.inference.run import open_run
@@ -26,6 +27,7 @@ from pollensynth.training.config import load_config
 from pollensynth.training.examples import Examples
 from pollensynth.training.train import train
 from tests.command import pollensynth
+from tests.training.configs import QUICK_LEARNING
 
 CPU = torch.device("cpu")
 SMALL = ["backbones=[resnet18.a1_in1k]", "size=64", "crops_per_class=40"]
@@ -78,10 +80,10 @@ def test_a_localiser_learns_from_pollen_and_pasted_debris(small_set):
 
 
 def test_a_localiser_is_scored_on_its_own_classes_and_debris_is_not_counted(run, scenes, tmp_path):
-    config = load_config("localiser", ["size=96", "grain_px=24", "check_images=10"])
+    config = load_config("localiser", [*QUICK_LEARNING, "check_images=10"])
     parent = json.loads((run / "run.json").read_text())
     localiser = train(
-        parent["locator"]["data"]["path"], config, tmp_path / "run", steps=60, parent=run
+        parent["locator"]["data"]["path"], config, tmp_path / "run", steps=30, parent=run
     ).folder
     scores = validate(localiser).synthetic.per_class
     assert list(scores) == ["pollen", "impurity", "bubble"]
@@ -113,7 +115,9 @@ def test_all_stages_together_score_through_the_command(run, tile_filter, classif
     assert json.loads(result.stdout)["synthetic"]["map50"] > 0.8
 
 
-def test_calibrating_stores_each_threshold_with_its_own_stage(run, classifiers, tmp_path):
+def test_calibrating_stores_each_threshold_with_its_own_stage(run, classifiers, tmp_path, monkeypatch):
+    # Alone, a locator gets other tiles, which moves its scores.
+    monkeypatch.setattr(Locator, "tiled", lambda *given, tiled=Locator.tiled: tiled(*given[:3]))
     locator, naming = (
         shutil.copytree(each, tmp_path / name) for each, name in ((run, "l"), (classifiers, "c"))
     )
@@ -125,7 +129,7 @@ def test_calibrating_stores_each_threshold_with_its_own_stage(run, classifiers, 
         (folder / "run.json").write_text(json.dumps(card | {stage: card[stage] | changes}))
     result = validate(locator, stages=Stages(classifiers=naming))
     alone = validate(locator).synthetic
-    assert result.locator.synthetic.map == pytest.approx(alone.map, abs=0.02)
+    assert result.locator.synthetic.map == pytest.approx(alone.map, abs=0.002)
     calibrate(locator, result)
     own = open_run(locator).card
     assert own.classifier is None and own.thresholds.measured_on == "synthetic"

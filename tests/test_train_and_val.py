@@ -25,9 +25,10 @@ from pollensynth.models.hieraedgenet import HieraEdgeNet
 from pollensynth.spreadsheets import write_table
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.train import train
-from tests.command import pollensynth
+from tests.command import cold_start, pollensynth
 from tests.evaluation.oracle import coco_precisions
 from tests.shapes import save
+from tests.training.configs import tiny
 
 
 def photos(small_set, folder, zoom, rename=str.upper):
@@ -81,10 +82,12 @@ def test_val_gives_the_counts_that_count_would(run, small_set, tmp_path):
 
 
 @pytest.mark.parametrize("zoom", [0.6, 2.5])
-def test_photos_at_another_scale_are_brought_to_the_models(run, small_set, tmp_path, zoom):
+def test_photos_at_another_scale_are_brought_to_the_models(
+    run, run_scores, small_set, tmp_path, brief_trials, zoom
+):
     file = photos(small_set, tmp_path, zoom)
     told, estimated = validate(run, file, um_per_px=small_set.um_per_px / zoom), validate(run, file)
-    assert told.scale.factor == pytest.approx(validate(run).scale.factor / zoom)
+    assert told.scale.factor == pytest.approx(run_scores.scale.factor / zoom)
     assert estimated.scale.factor == pytest.approx(told.scale.factor, rel=0.15)
     assert min(told.real.map50, estimated.real.map50) > 0.55
 
@@ -125,7 +128,7 @@ def test_a_run_is_never_overwritten(run, small_set):
 
 
 def test_a_seed_repeats_a_training(small_set, tmp_path):
-    config = TrainConfig(size=64, grain_px=16, batch=2, steps=3)
+    config = tiny(steps=3)
     weights = [
         (train(small_set.root, config, tmp_path / name, seed=seed).folder / "model.safetensors").read_bytes()
         for name, seed in [("a", 0), ("b", 0), ("c", 1)]
@@ -134,13 +137,13 @@ def test_a_seed_repeats_a_training(small_set, tmp_path):
 
 
 def test_a_time_budget_ends_the_schedule(small_set, tmp_path):
-    run = train(small_set.root, TrainConfig(size=64, batch=2, steps=10**9), tmp_path, minutes=1e-9)
+    run = train(small_set.root, tiny(steps=10**9), tmp_path, minutes=1e-9)
     assert run.card.locator.training["steps"] == 1
 
 
 def test_a_loss_that_blows_up_stops_with_a_message(small_set, tmp_path):
     with pytest.raises(UserError, match="not finite"):
-        train(small_set.root, TrainConfig(size=64, batch=2, steps=25, learning_rate=1e30), tmp_path)
+        train(small_set.root, tiny(steps=25, learning_rate=1e30), tmp_path)
     assert not (tmp_path / "run.json").exists()
 
 
@@ -158,7 +161,7 @@ def test_model_info():
 
 
 def test_a_mistake_gets_one_line_and_no_traceback(tmp_path):
-    result = pollensynth("build", "missing.yaml", cwd=tmp_path)
+    result = cold_start("build", "missing.yaml", cwd=tmp_path)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert "missing.yaml" in result.stderr
 
@@ -172,7 +175,7 @@ def test_help_imports_nothing_heavy():
 
 def test_a_rebuilt_set_is_not_scored_unasked(small_set, tmp_path):
     root = shutil.copytree(small_set.root, tmp_path / "set")
-    run = train(root, TrainConfig(size=64, batch=2, steps=1), tmp_path / "run")
+    run = train(root, tiny(steps=1), tmp_path / "run")
     shutil.copy(root / "annotations" / "instances_val.json", root / "annotations" / "instances_train.json")
     with pytest.raises(UserError, match="rebuilt"):
         validate(run.folder)
@@ -187,14 +190,14 @@ def test_the_end_of_the_schedule_trains_on_the_stored_statistics(small_set, tmp_
         return forward(network, pixels)
 
     monkeypatch.setattr(HieraEdgeNet, "forward", spy)
-    train(small_set.root, TrainConfig(size=64, batch=2, steps=10), tmp_path)
+    train(small_set.root, tiny(steps=10), tmp_path)
     assert modes == [{True}] * 8 + [{False}] * 2
 
 
 def test_the_run_folder_tells_how_the_training_went(run):
     rows = list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))
-    assert [int(row["step"]) for row in rows] == list(range(25, 401, 25))
-    assert [row["step"] for row in rows if row["synthetic_map"]] == ["200", "400"]
+    assert [int(row["step"]) for row in rows] == list(range(25, 176, 25))
+    assert [row["step"] for row in rows if row["synthetic_map"]] == ["100", "175"]
     assert float(rows[-1]["ciou"]) < float(rows[0]["ciou"]) / 2
     # The sample is all of this small val, so the last check is what `val` reports.
     scores = validate(run / "last.safetensors").synthetic
@@ -237,16 +240,16 @@ def test_real_images_lead_and_can_set_the_thresholds(run, small_set, tmp_path):
 
 
 def test_a_model_that_finds_nothing_scores_zero(small_set, tmp_path):
-    run = train(small_set.root, TrainConfig(size=64, batch=2, steps=1, check_images=2), tmp_path / "run")
+    run = train(small_set.root, tiny(steps=1), tmp_path / "run")
     printed = json.loads(pollensynth("val", run.folder, "--json").stdout)
     assert (printed["map50"], printed["f1"], run.card.thresholds.measured_on) == (0, 0, "nothing")
 
 
-def test_an_exported_model_scores_as_its_run_does(run, exported):
-    assert validate(exported).leading.map == pytest.approx(validate(run).leading.map, abs=0.015)
+def test_an_exported_model_scores_as_its_run_does(run_scores, exported):
+    assert validate(exported).leading.map == pytest.approx(run_scores.leading.map, abs=0.015)
 
 
-def test_fine_tuning_keeps_what_the_parent_knew(run, small_set, tmp_path):
+def test_fine_tuning_keeps_what_the_parent_knew(run, run_scores, small_set, tmp_path):
     root = shutil.copytree(small_set.root, tmp_path / "set")
     for file in (root / "annotations").iterdir():
         document = json.loads(file.read_text())
@@ -256,16 +259,16 @@ def test_fine_tuning_keeps_what_the_parent_knew(run, small_set, tmp_path):
             annotation["category_id"] = 100 - annotation["category_id"]
         document["categories"] = [{"id": 1, "name": "Novel"}, *document["categories"][::-1]]
         file.write_text(json.dumps(document))
-    config = TrainConfig(size=128, grain_px=24, batch=6, steps=3, learning_rate=1e-5, check_images=2)
+    config = TrainConfig(size=96, grain_px=24, batch=6, steps=3, learning_rate=1e-5, check_images=2)
     child = train(root, config, tmp_path / "run", parent=run)
     assert child.card.class_names == ["Novel", *open_run(run).card.class_names[::-1]]
-    assert validate(child.folder).leading.map50 == pytest.approx(validate(run).leading.map50, abs=0.05)
+    assert validate(child.folder).leading.map50 == pytest.approx(run_scores.leading.map50, abs=0.05)
 
 
-def test_a_model_of_numbered_folders_is_scored_on_the_plain_names(run, small_set, tmp_path):
+def test_a_model_of_numbered_folders_is_scored_on_the_plain_names(run, run_scores, small_set, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     card = json.loads((copy / "run.json").read_bytes())
     names = [f"{number}.{name}" for number, name in enumerate(card["class_names"], 1)]
     card["locator"] |= {"class_names": names, "roles": dict.fromkeys(names, "pollen")}
     (copy / "run.json").write_text(json.dumps(card))
-    assert validate(copy, small_set).leading.map == validate(run, small_set).leading.map
+    assert validate(copy, small_set).leading.map == run_scores.leading.map

@@ -22,7 +22,7 @@ def survey(small_set, tmp_path_factory):
     return folder, truth
 
 
-def test_the_command_counts_photos_of_unknown_scale(run, survey, tmp_path):
+def test_the_command_counts_photos_of_unknown_scale(run, survey, brief_trials, tmp_path):
     folder, truth = survey
     result = pollensynth("count", run, folder, "--out", tmp_path / "out")
     assert result.returncode == 0, result.stderr
@@ -61,7 +61,7 @@ def test_real_slides_open_and_run(run, shared_data, tmp_path):
     assert (svs.fault, ndpi.fault) == (None, None)
 
 
-def test_a_high_confidence_does_not_move_the_scale_estimate(run, survey, tmp_path):
+def test_a_high_confidence_does_not_move_the_scale_estimate(run, survey, brief_trials, tmp_path):
     photos = sorted(survey[0].iterdir())[:4]
     usual, strict = (
         count(run, photos, tmp_path / str(least), confidence=least, pictures=False)[0] for least in (None, 1)

@@ -15,10 +15,11 @@ from pycocotools.coco import COCO
 
 from pollensynth.dataset.browse import browse, to_fiftyone
 from pollensynth.errors import UserError
+from tests.command import command_after
 
 # A shell's background jobs ignore Ctrl-C, and so do their children.
 HEAR_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-COMMAND = [sys.executable, "-c", f"{HEAR_CTRL_C}; from pollensynth.cli.app import main; main()", "browse"]
+COMMAND = [*command_after(HEAR_CTRL_C), "browse"]
 
 
 def outside_fiftyone(**settings):

@@ -14,8 +14,8 @@ from pollensynth.sources.drawn import drawn_folder
 from pollensynth.training.config import TrainConfig
 from pollensynth.training.train import train
 
-SMALL = "synthesis={images: 60, size: 256, grain_px: 40, grains: [6, 12], imbalance: 1}"
-BRIEF = TrainConfig(size=128, grain_px=24, batch=2, steps=1, learning_rate=1e-5, check_images=2)
+SMALL = "synthesis={images: 60, size: 256, grain_px: 40, grains: [6, 12], imbalance: 1, variety: 0}"
+BRIEF = TrainConfig(size=96, grain_px=24, batch=2, steps=1, learning_rate=1e-5, check_images=2)
 
 
 def annotations(dataset, split):

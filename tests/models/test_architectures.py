@@ -89,7 +89,7 @@ def test_the_switches_take_out_what_they_name():
         ({"edges": "none", "omni_kernel": False}, 60, 4e-3),
         ({"architecture": "yolo11n"}, 60, 4e-3),
         ({"architecture": "yolo12n"}, 60, 4e-3),
-        ({"architecture": "retinanet"}, 40, 2e-4),
+        ({"architecture": "retinanet"}, 30, 2e-4),
         ({"architecture": "rtdetr-r18"}, 60, 4e-4),
         ({"architecture": "rtdetr-r50"}, 80, 6e-4),
         ({"architecture": "hieraedgenet-rtdetr"}, 100, 4e-4),

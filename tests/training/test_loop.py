@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -22,19 +21,21 @@ from pollensynth.inference.run import open_run
 from pollensynth.models.hieraedgenet import HieraEdgeNet
 from pollensynth.training import loop
 from pollensynth.training.checks import Check, Checker
-from pollensynth.training.config import TrainConfig
 from pollensynth.training.learner import Learner
 from pollensynth.training.processes import Processes
 from pollensynth.training.run_folder import locked
 from pollensynth.training.train import train
 from pollensynth.training.windows import PADDING, Batch
-from tests.command import COMMAND, pollensynth
+from tests.command import command_after, pollensynth
+from tests.training.configs import TINY, tiny
 
-TINY = {"size": 64, "grain_px": 16, "batch": 2, "check_images": 2, "checkpoint_seconds": 0}
+KILLED_AT_STEP_27 = """
+import psutil
+from pollensynth.training.learner import Learner
 
-
-def tiny(**changes):
-    return TrainConfig(**TINY | changes)
+step = Learner.step
+Learner.step = lambda self, *rest: step(self, *rest) if self.average.updates < 26 else psutil.Process().kill()
+"""
 
 
 def config_file(folder, **changes):
@@ -60,17 +61,15 @@ def interrupt_at(monkeypatch, call):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(small_set, tmp_path):
-    config, folder = config_file(tmp_path, steps=60, frozen_norms=0.7), tmp_path / "runs" / "small-1"
+    config = config_file(tmp_path, steps=30, frozen_norms=0.7)
+    folder = tmp_path / "runs" / "small-1"
     whole = train(small_set.root, config, tmp_path / "whole", seed=3).folder
     arguments = ["train", small_set.root, "--config", config, "--seed", "3"]
-    with subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path) as process:
-        while not (folder / loop.CHECKPOINT).exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
+    assert subprocess.run([*command_after(KILLED_AT_STEP_27), *arguments], cwd=tmp_path).returncode != 0
     assert not (folder / "run.json").exists()
 
     result = pollensynth("train", "--resume", cwd=tmp_path)
-    assert "Resuming from step" in result.stderr
+    assert "Resuming from step 25." in result.stderr
     assert tmp_path / result.stdout.strip() == folder
     assert (folder / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
     assert losses(folder) == losses(whole)

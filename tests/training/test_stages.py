@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import pollensynth as ps
+from pollensynth.inference.classifier import Classifier
 from pollensynth.inference.run import open_run
 from pollensynth.models.encoder import Encoder
 from pollensynth.sources.drawn import drawn_folder
@@ -15,7 +16,7 @@ from pollensynth.training import classifier
 from pollensynth.training.add_taxon import add_taxon
 from pollensynth.training.config import load_config
 from pollensynth.training.learner import Learner
-from tests.command import pollensynth
+from tests.command import cold_start, pollensynth
 from tests.counting.discs import counts
 from tests.sources.fetch.standins import closed_port
 
@@ -85,9 +86,17 @@ def test_an_added_taxon_gives_a_whole_run(whole, tmp_path):
     assert extended.card.locator == whole.card.locator
 
 
-def test_a_classifier_that_does_worse_is_left_out(run, small_set, tmp_path, capsys):
+def test_a_classifier_that_does_worse_is_left_out(run, small_set, tmp_path, monkeypatch, capsys):
+    judge = Classifier.judge
+
+    def first_class_only(*arguments):  # a classifier that is merely unsure does no harm beside the locator
+        table = judge(*arguments).clone()
+        table[:, 0], table[:, 1:] = 1, 0
+        return table
+
+    monkeypatch.setattr(Classifier, "judge", first_class_only)
     useless = "classifier={backbones: [test_resnet], pretrained: false, size: 32, crops_per_class: 2}"
-    settings = ["size=128", "grain_px=24", "steps=1", "learning_rate=0.00001", "check_images=12", useless]
+    settings = ["size=96", "grain_px=24", "steps=1", "learning_rate=0.00001", "check_images=12", useless]
     model = ps.train(small_set, load_config("cpu", settings), tmp_path, parent=run)
     assert model.classifier is None and not list(tmp_path.glob("classifier*"))
     assert "so the locator will name the grains" in capsys.readouterr().err
@@ -98,7 +107,7 @@ def test_with_no_network_one_line_says_so_and_the_run_is_finished(small_set, tmp
         monkeypatch.setenv("HF_ENDPOINT", nowhere)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
         options = [part for each in TINY for part in ("--set", each)]
-        result = pollensynth("train", small_set, "--out", tmp_path / "run", *options)
+        result = cold_start("train", small_set, "--out", tmp_path / "run", *options)
     assert result.returncode == 0, result.stderr
     [line] = [line for line in result.stderr.splitlines() if "resnet18" in line or "classifier" in line]
     assert "no classifier" in line
