@@ -22,7 +22,7 @@ from tests.shapes import save
 from tests.sources.fetch import miniatures
 from tests.sources.fetch.archives import rar4_of, zip_of
 from tests.sources.fetch.standins import closed_port, stand_ins
-from tests.training.tiny import TINY
+from tests.training.configs import TINY
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
