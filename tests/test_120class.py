@@ -18,7 +18,7 @@ from tests.sources.fetch.standins import HOSTS, closed_port, stand_ins
 
 RECIPE = shipped_dir("recipes") / "120class.yaml"
 CLASSES = [entry.name for entry in load_recipe(RECIPE).classes]
-QUICK = ("--set", "synthesis.images=150", "--set", "synthesis.size=416", "--set", "synthesis.variety=0")
+QUICK = ("--set", "synthesis.images=150", "--set", "synthesis.size=416")
 ABC_ADDRESS = "POLLENSYNTH_ABCPOLLEN_OD_URL"
 
 
