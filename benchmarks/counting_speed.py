@@ -68,7 +68,8 @@ def seconds_of(checkout: Path, run: object, job: list[object], out: Path) -> tup
         return np.array([time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])])
 
     shutil.rmtree(out / "result", ignore_errors=True)
-    command = [sys.executable, "-P", "-m", "pollensynth", job[0], run, *job[1:], "--out", out / "result"]
+    command = [sys.executable, "-P", "-m", "pollensynth", job[0], run, *job[1:]]
+    command += ["--out", out / "result"] * (job[0] == "count")
     started = now()
     environment = os.environ | {"PYTHONPATH": str(checkout)}
     subprocess.run(list(map(str, command)), env=environment, check=True, stdout=subprocess.DEVNULL)
