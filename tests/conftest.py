@@ -24,9 +24,13 @@ SLOWEST = (
     "test_loop",
 )
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # each has a core
-    os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)  # as the command does
+
+
+def pytest_configure(config):
+    """Each worker has one core. It must know that before it loads torch."""
+    if config.getoption("numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.hookimpl(tryfirst=True)
