@@ -33,7 +33,7 @@ MIN_RATING = 0.1
 # For a locator that knows any grain, which it finds over a sevenfold range of sizes.
 COARSE_LADDER = 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
 TILES_PER_PHOTO, FEWEST_TILES = 2, 8
-GLIMPSES, GLIMPSE_TILES, PLAIN_RATING = (6, 18, 54), 2, 0.55  # so many grains would span a photo
+GLIMPSES, GLIMPSE_TILES = (6, 18, 54), 2  # so many grains would span a photo
 TAXON_ZOOMS, KNOWN_RATING = (1, 0.65, 1.5), 0.4
 NEAR_ENOUGH = 1.5  # a photo keeps its sample's scale if its own is within this factor
 CLEARLY_BETTER = 0.12  # in rating, and in the best score above the threshold
@@ -163,9 +163,10 @@ def keeps_scale(
     if not (_is_near(_centring(locator, sure), factor) or _is_near(as_named, factor)):
         return False
     # These may be the pores and meshes of far larger grains.
-    coarser = factor / DETAILS_ACROSS * max(size) / max(size_of(glance))
-    larger = _trial(locator, [_Photo(glance)], coarser, 1)[0]
-    return _rated(locator, larger, max(size_of(glance)))[0] <= rating + CLEARLY_BETTER
+    zoom = max(size) / max(size_of(glance))
+    larger = _trial(locator, [_Photo(glance)], factor / DETAILS_ACROSS * zoom, 1)[0]
+    is_larger = zoom * box_sizes(larger.boxes) > DETAILS_ACROSS / 2 * np.median(box_sizes(sure.boxes))
+    return not (larger.objectness[is_larger] > locator.card.thresholds.grain + CLEARLY_BETTER).any()
 
 
 def _rated(locator: Locator, found: Detections, longest: float) -> tuple[float, Detections]:
@@ -200,9 +201,12 @@ def _plain_grains(locator: Locator, photos: list[_Photo]) -> tuple[float, Detect
         rating, found = _rated(locator, _trial(locator, few, factor, 1 if across < 10 else tiles)[0], longest)
         if rating > least:
             own = _centring(locator, found)
-            rating, found = _rated(locator, _trial(locator, photos, own, tiles)[0], longest)
-            if rating > PLAIN_RATING and found and _is_near(_centring(locator, found), own):
-                return rating, found
+            again, found = _rated(locator, _trial(locator, photos, own, tiles)[0], longest)
+            # A finer glimpse could take the details of these for grains, so there is none.
+            is_same = (
+                found and np.median(found.objectness) > least and _is_near(_centring(locator, found), own)
+            )
+            return (max(rating, again), found) if is_same else None
     return None
 
 
