@@ -8,8 +8,8 @@ install: .venv/installed
 # NumPy 2.6's type stubs cost mypy minutes for one line, so mypy alone gets those of 2.5.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[all]"
-	$(BIN)/python -m pip install --upgrade --target .venv/stubs "numpy<2.6"
+	$(BIN)/python -m pip install --no-compile --editable ".[all]"
+	$(BIN)/python -m pip install --no-compile --upgrade --target .venv/stubs "numpy<2.6"
 	touch $@
 
 demo: install
