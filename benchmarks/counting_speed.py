@@ -24,7 +24,7 @@ from labs import DATA, HERE
 import pollensynth as ps
 from pollensynth.images import read_rgb, resize
 
-SAMPLES, MOSAIC, MIDDLE_PX, VAL_COPIES = (34, 33, 33), (5, 6), 1280, 7
+SAMPLES, MOSAIC, MIDDLE_PX, VAL_COPIES = (34, 33, 33), (5, 6), 1280, 2
 
 
 def write_inputs(out: Path) -> None:
