@@ -20,7 +20,7 @@ from pollensynth.boxes import as_boxes
 from pollensynth.build import plan_build
 from pollensynth.cli.tuning import tune_process
 from pollensynth.grains.harvest import Cutout
-from pollensynth.inference.classifier import Bank, cut_crops, fit_ridge
+from pollensynth.inference.classifier import Bank, Framing, fit_ridge
 from pollensynth.models.encoder import open_encoder
 from pollensynth.recipe import load_recipe
 from pollensynth.spreadsheets import write_table
@@ -40,7 +40,7 @@ def on_grey(cutout: Cutout, side: int) -> np.ndarray:
     )
     x, y, width, height = cv2.boundingRect((sprite[..., 3] > 127).view(np.uint8))
     pixels = cv2.convertScaleAbs(sprite[..., :3], alpha=GREY_GAIN)
-    return cut_crops(pixels, as_boxes([x, y, x + width, y + height]), side)[0]
+    return Framing(side).cut(pixels, as_boxes([x, y, x + width, y + height]))[0, 0]
 
 
 def embedded(source: str, side: int, views: int, out: Path) -> dict[str, np.ndarray]:

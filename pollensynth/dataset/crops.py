@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,13 +17,15 @@ from pollensynth.dataset.folder import CROPS_FILE
 from pollensynth.dataset.plan import BuildPlan
 from pollensynth.errors import UserError, first_line
 from pollensynth.formats.annotations import Region
+from pollensynth.grains.harvest import Harvest
 from pollensynth.grains.quick import resample_to_fit
 from pollensynth.images import encode_jpeg, read_rgb
 from pollensynth.parallel import parallel_map
 from pollensynth.storage import write_atomically
 
 MOST_PER_CLASS = 2000
-SURROUND, MOST_PX = 1.4, 224  # a crop's side, in its box's longer one and in pixels
+SURROUND, WIDE_SURROUND = 1.4, 3.8  # a crop's side, in its box's longer one
+MOST_BOX_PX = 160
 
 
 class RealCrop(NamedTuple):
@@ -30,6 +33,7 @@ class RealCrop(NamedTuple):
     group: str
     size_px: float  # in its source
     box_xyxy: Box  # in the crop
+    has_surroundings: bool = False
 
 
 _FACTS = TypeAdapter(list[RealCrop])
@@ -37,7 +41,17 @@ _FACTS = TypeAdapter(list[RealCrop])
 
 def cut_real_crops(plan: BuildPlan, split: str, workers: int | None = None) -> list[tuple[RealCrop, bytes]]:
     jobs = list(_chosen_grains(plan, split).items())
-    return list(itertools.chain(*parallel_map(_cut, jobs, workers, "Cropping")))
+    cut = partial(_cut, with_surroundings=_surroundings_may_tell(plan.found))
+    return list(itertools.chain(*parallel_map(cut, jobs, workers, "Cropping")))
+
+
+def _surroundings_may_tell(found: Harvest) -> bool:
+    """Whether most grains are pasted with theirs, and share a photo with another class.
+
+    Where each class has slides of its own, the surroundings would tell the slide.
+    """
+    mixed = {image.origin for image in found.readable if len({grain.label for grain in image.grains}) > 1}
+    return 2 * sum(len(each.grains) for each in found.patches if each.image.origin in mixed) > len(found.kept)
 
 
 def write_crops(root: Path, plan: BuildPlan, workers: int | None = None) -> None:
@@ -103,15 +117,16 @@ def _chosen_grains(plan: BuildPlan, split: str) -> dict[Path, list[Region]]:
     return chosen
 
 
-def _cut(job: tuple[Path, list[Region]]) -> list[tuple[RealCrop, bytes]]:
+def _cut(job: tuple[Path, list[Region]], with_surroundings: bool) -> list[tuple[RealCrop, bytes]]:
     path, grains = job
-    pixels, crops = read_rgb(path), []
+    pixels, crops, surround = read_rgb(path), [], WIDE_SURROUND if with_surroundings else SURROUND
     for grain in grains:
         x0, y0, x1, y1 = grain.box_xyxy
-        side = max(2, round(SURROUND * max(x1 - x0, y1 - y0)))
+        side = max(2, round(surround * max(x1 - x0, y1 - y0)))
         crop = cv2.getRectSubPix(pixels, (side, side), ((x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2))
-        crop = resample_to_fit(crop, MOST_PX)
+        crop = resample_to_fit(crop, round(surround * MOST_BOX_PX))
         box = len(crop) / 2 * (1 + np.array([x0 - x1, y0 - y1, x1 - x0, y1 - y0]) / side)
         size = float(box_sizes(as_boxes(grain.box_xyxy))[0])
-        crops.append((RealCrop(grain.label, grain.group or "", size, tuple(box.tolist())), encode_jpeg(crop)))
+        facts = RealCrop(grain.label, grain.group or "", size, tuple(box.tolist()), with_surroundings)
+        crops.append((facts, encode_jpeg(crop)))
     return crops

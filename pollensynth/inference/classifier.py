@@ -32,7 +32,7 @@ from pollensynth.inference.run import ClassifierCard, Run, damaged, save_tensors
 from pollensynth.models.encoder import IMAGENET, TORCHVISION, Encoder, open_encoder
 from pollensynth.models.network import EVERY
 
-CROP_GROWTH = 1.15  # a crop's side, in its box's longer one
+CROP_GROWTH, WIDE_GROWTH = 1.15, 3.5  # a crop's side, in its box's longer one
 CROPS_AT_ONCE = 512
 FLATTENED = 0.9
 PLAIN_NOVELTY, QUICK = 0.4, "quick."
@@ -42,16 +42,49 @@ REST_WEIGHT = 0.3
 PRIOR = 10.0, -4.0  # the slope and offset from a score to a logit, where nothing can be validated
 
 
+class Framing(NamedTuple):
+    """How grains are cropped: closely, and then widely if a class may show around them, as a tube does."""
+
+    side: int
+    with_surroundings: bool = False
+
+    @staticmethod
+    def of(card: ClassifierCard) -> "Framing":
+        return Framing(card.input_size, card.sees_surroundings)
+
+    @property
+    def growths(self) -> tuple[float, ...]:
+        return (CROP_GROWTH, WIDE_GROWTH) if self.with_surroundings else (CROP_GROWTH,)
+
+    def blank(self, grains: int) -> np.ndarray:
+        return np.zeros((grains, len(self.growths), self.side, self.side, 3), np.uint8)
+
+    def cut(self, pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """uint8 (boxes, growths, side, side, 3), with each box in the middle and in its true proportions."""
+        crops, size = self.blank(len(boxes)), (self.side, self.side)
+        for own, (x0, y0, x1, y1) in zip(crops, boxes.tolist(), strict=True):
+            middle = (x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2
+            for crop, growth in zip(own, self.growths, strict=True):
+                width = max(2, round(growth * max(x1 - x0, y1 - y0)))
+                crop[:] = resize(cv2.getRectSubPix(pixels, (width, width), middle), size)
+        return crops
+
+
+def embed_crops(encoders: Sequence[Encoder], crops: np.ndarray, views: int) -> list[Tensor]:
+    """The close crops by each encoder, and then any wide ones. The bank takes each for a backbone."""
+    return [encoder.embed(framed, views) for framed in crops.swapaxes(0, 1) for encoder in encoders]
+
+
 class CropSource(NamedTuple):
     """Boxes in an image, which may be too large to hold."""
 
     boxes: np.ndarray
     size: tuple[int, int]
-    cut: Callable[[np.ndarray, int], np.ndarray]  # from some rows and a side, to what `cut_crops` gives
+    cut: Callable[[np.ndarray, Framing], np.ndarray]  # gives the crops of some rows
 
 
 def crops_in(pixels: np.ndarray, boxes: np.ndarray) -> CropSource:
-    return CropSource(boxes, size_of(pixels), lambda rows, side: cut_crops(pixels, boxes[rows], side))
+    return CropSource(boxes, size_of(pixels), lambda rows, framing: framing.cut(pixels, boxes[rows]))
 
 
 class Projection(NamedTuple):
@@ -174,7 +207,7 @@ class Classifier:
         table = np.zeros((len(boxes), len(self.card.class_names) + 2), np.float32)
         for start in range(0, len(boxes), CROPS_AT_ONCE):
             rows = slice(start, start + CROPS_AT_ONCE)
-            crops = source.cut(asked[rows], self.card.input_size)
+            crops = source.cut(asked[rows], Framing.of(self.card))
             table[rows] = self.judge(crops, None if counted is None else counted[rows]).numpy()
         probabilities, novelty, unfamiliarity = table[:, :-2], table[:, -2], table[:, -1]
         # Half a grain is like no taxon, which is no sign of a new one.
@@ -196,7 +229,7 @@ class Classifier:
         return table
 
     def _judge(self, crops: np.ndarray) -> Tensor:
-        features = self.bank.project([encoder.embed(crops, self.card.views) for encoder in self.encoders])
+        features = self.bank.project(embed_crops(self.encoders, crops, self.card.views))
         probabilities = self.bank.probabilities(features, self.ridge)
         if not self.novelty:
             return F.pad(probabilities, (0, 2))
@@ -270,7 +303,7 @@ def _from_tensors(
 ) -> Classifier:
     for name, tensor in encoder_state([each.to(device).eval() for each in encoders]).items():
         tensor.copy_(saved[name])
-    numbers = range(len(encoders))
+    numbers = range(len(encoders) * len(Framing.of(card).growths))
     bank = Bank(
         [Projection(*(saved[f"{name}.{number}"] for name in Projection._fields)) for number in numbers],
         [saved[f"features.{number}"] for number in numbers],
@@ -297,16 +330,6 @@ def _from_version_1(
                 255 * torch.tensor(imagenet) if name.startswith(TORCHVISION) else own
             )
     return added | saved
-
-
-def cut_crops(pixels: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
-    """uint8 (boxes, side, side, 3). Each box is in the middle of its crop, in its true proportions."""
-    crops = np.empty((len(boxes), side, side, 3), np.uint8)
-    for crop, (x0, y0, x1, y1) in zip(crops, boxes.tolist(), strict=True):
-        width = max(2, round(CROP_GROWTH * max(x1 - x0, y1 - y0)))
-        middle = (x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2
-        crop[:] = resize(cv2.getRectSubPix(pixels, (width, width), middle), (side, side))
-    return crops
 
 
 def fit_ridge(

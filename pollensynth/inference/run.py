@@ -97,6 +97,7 @@ class LocatorCard(StageCard, Design):
 class ClassifierCard(StageCard):
     backbones: list[str]
     views: int
+    sees_surroundings: bool = False  # whether each grain gets a wide crop beside its close one
     pooling: Pooling = "last"
     chosen: dict[str, str] = {}  # a record of each class's backbone
     box_margin: float  # of the training set's pasted grains, for those that are added

@@ -16,7 +16,7 @@ from pollensynth.dataset.folder import Dataset
 from pollensynth.dataset.trained_files import train_files
 from pollensynth.errors import UserError
 from pollensynth.images import encode_jpeg
-from pollensynth.inference.classifier import Classifier, load_classifier
+from pollensynth.inference.classifier import Classifier, Framing, embed_crops, load_classifier
 from pollensynth.inference.model import Model, Origin, open_stages
 from pollensynth.inference.run import CLASSIFIER_WEIGHTS, open_run, save_card
 from pollensynth.models.device import choose_device
@@ -78,7 +78,7 @@ def with_grains(known: Classifier, dataset: Dataset, label: str | None = None) -
     picks = pick_grains(train.images, int(np.clip(room, 1, card.training["config"]["crops_per_class"])), rng)
     for _, name in {(number, region.label) for number, region in picks}:
         card.class_images[places[label_key(names[name])]] += 1
-    new = cut_picks(train.images, picks, train.class_names, card.input_size, rng)
+    new = cut_picks(train.images, picks, train.class_names, Framing.of(card), rng)
     more = {
         "classes": np.array([places[label_key(name)] for name in names.values()])[new.classes],
         "groups": np.unique(new.groups, return_inverse=True)[1] + int(old.groups.max()) + 1,
@@ -90,7 +90,7 @@ def with_grains(known: Classifier, dataset: Dataset, label: str | None = None) -
     }
     stages = []
     for stage in filter(None, (known, known.quick)):
-        added = stage.bank.project([encoder.embed(new.pixels, card.views) for encoder in stage.encoders])
+        added = stage.bank.project(embed_crops(stage.encoders, new.pixels, card.views))
         features = list(map(torch.cat, zip(stage.bank.features, added, strict=True)))
         stages.append((stage.encoders, replace(stage.bank, features=features, **columns)))
     card.data.files, card.confusion = " ".join(sorted(card.data.checksums | train_files(dataset))), {}

@@ -19,7 +19,16 @@ from pollensynth.console import say, track
 from pollensynth.dataset.crops import read_crops
 from pollensynth.dataset.folder import Dataset
 from pollensynth.errors import UserError
-from pollensynth.inference.classifier import CROP_GROWTH, Bank, Classifier, encoder_state, fit_ridge, lead
+from pollensynth.inference.classifier import (
+    CROP_GROWTH,
+    Bank,
+    Classifier,
+    Framing,
+    embed_crops,
+    encoder_state,
+    fit_ridge,
+    lead,
+)
 from pollensynth.inference.run import CLASSIFIER_WEIGHTS, ClassifierCard, damaged, save_tensors
 from pollensynth.models.device import autocast, choose_dtype
 from pollensynth.models.encoder import QUICK_BACKBONE, Encoder, NoWeights, open_encoder, turned
@@ -69,6 +78,7 @@ class ClassifierTraining:
             except NoWeights as error:
                 say(f"{error.cause}, so this run will name grains more slowly.")
         self.examples, self.real = Examples(dataset, None), read_crops(dataset.root)
+        self.framing = Framing(spec.size, any(crop.has_surroundings for crop, _ in self.real))
         # A set of release 0.1.0 has its real grains only in its own images.
         self.images = [image for image in self.examples.images if image.synthetic or not self.real]
         self.grains = Counter(grain.label for image in self.images for grain in image.grains)
@@ -103,11 +113,10 @@ class ClassifierTraining:
 
     @cached_property
     def _seconds_a_crop(self) -> float:
-        crops = np.zeros((TIMED_CROPS, self.spec.size, self.spec.size, 3), np.uint8)
+        crops = self.framing.blank(TIMED_CROPS)
         for _ in range(2):  # the first pass chooses the kernels
             started = time.monotonic()
-            for encoder in self.encoders:
-                encoder.embed(crops, self.spec.views)
+            embed_crops(self.encoders, crops, self.spec.views)
         return (time.monotonic() - started) / TIMED_CROPS
 
     def seconds_needed(self) -> float:
@@ -137,6 +146,7 @@ class ClassifierTraining:
             | {"weights": CLASSIFIER_WEIGHTS},
             backbones=list(spec.backbones),
             views=spec.views,
+            sees_surroundings=self.framing.with_surroundings,
             pooling="texture",
             threshold=spec.claim or 0,
             box_margin=self.dataset.manifest.get("box_margin", 0),
@@ -154,7 +164,8 @@ class ClassifierTraining:
         stages = [(self.encoders, Bank.of(self._embed(crops.pixels), *columns))]
         if self.quick:
             card.quick_backbone = QUICK_BACKBONE
-            stages.append(([self.quick], Bank.of([self.quick.embed(crops.pixels, spec.views)], *columns)))
+            embeddings = embed_crops([self.quick], crops.pixels, spec.views)
+            stages.append(([self.quick], Bank.of(embeddings, *columns)))
         return fit_classifier(card, stages, backgrounds)
 
     def _grain_px(self) -> float | None:
@@ -167,15 +178,15 @@ class ClassifierTraining:
         return wanted if wanted > statistics.median(self.examples.class_sizes) else None
 
     def crops(self, names: list[str], rng: np.random.Generator) -> Crops:
-        (real, varied, pasted), images, side = self._limits, self.examples.images, self.spec.size
+        (real, varied, pasted), images, framing = self._limits, self.examples.images, self.framing
         others = FEWEST_OTHERS + int(OTHERS_SHARE * self._grain_crops())
         refuse_too_many(self._grain_crops() + others)
         grains = cropping.pick_grains(self.images, pasted, rng)
         rest = cropping.pick_others(images, others, statistics.median(self.examples.class_sizes), rng)
         return cropping.join_crops(
-            cropping.cut_real(self.real, real, varied, names, side, rng),
-            cropping.cut_picks(self.images, grains, names, side, rng),
-            cropping.cut_picks(images, rest, names, side, rng),
+            cropping.cut_real(self.real, real, varied, names, framing, rng),
+            cropping.cut_picks(self.images, grains, names, framing, rng),
+            cropping.cut_picks(images, rest, names, framing, rng),
         )
 
     def _tune(self, crops: Crops, allowed: np.ndarray, classes: int) -> None:
@@ -197,19 +208,17 @@ class ClassifierTraining:
                 self._save()
 
     def _embed(self, crops: np.ndarray) -> list[Tensor]:
-        parts = np.array_split(crops, len(crops) // CROPS_AT_ONCE + 1)
-        jobs = [(number, part) for number in range(len(self.encoders)) for part in range(len(parts))]
-        saved_at = time.monotonic()
-        for number, part in track(jobs, "Embedding", len(jobs)):
-            if (name := f"features.{number}.{part}") not in self.saved:
-                self.saved[name] = self.encoders[number].embed(parts[part], self.spec.views)
-                if time.monotonic() - saved_at >= CHECKPOINT_SECONDS or (number, part) == jobs[-1]:
+        parts, embedded = np.array_split(crops, len(crops) // CROPS_AT_ONCE + 1), []
+        numbers, saved_at = range(len(self.encoders) * crops.shape[1]), time.monotonic()
+        for place, part in track(enumerate(parts), "Embedding", len(parts)):
+            names = [f"features.{number}.{place}" for number in numbers]
+            if not self.saved.keys() >= set(names):
+                self.saved.update(zip(names, embed_crops(self.encoders, part, self.spec.views), strict=True))
+                if time.monotonic() - saved_at >= CHECKPOINT_SECONDS or part is parts[-1]:
                     self._save()
                     saved_at = time.monotonic()
-        return [
-            torch.cat([self.saved[f"features.{number}.{part}"] for part in range(len(parts))])
-            for number in range(len(self.encoders))
-        ]
+            embedded.append([self.saved[name] for name in names])
+        return list(map(torch.cat, zip(*embedded, strict=True)))
 
     def _save(self) -> None:
         save_tensors(
@@ -230,7 +239,8 @@ def fit_classifier(
     """From the main encoders and their bank, and then any quick ones. `card` is told what was chosen."""
     (encoders, bank), count = stages[0], len(card.class_names)
     ridge, novelty, probabilities = fit_ridge(bank, count)
-    names = [*card.backbones, ALL_BACKBONES]
+    wide = [f"{name}, wide" for name in card.backbones if card.sees_surroundings]
+    names = [*card.backbones, *wide, ALL_BACKBONES]
     card.chosen = {name: names[choice] for name, choice in zip(card.class_names, ridge.choice, strict=True)}
     right, grains = probabilities.argmax(dim=1) == bank.classes, bank.unseen & (bank.classes != NO_TAXON)
     kinds = {"real": grains & ~bank.pasted, "pasted": grains & bank.pasted}
@@ -267,7 +277,7 @@ def _finetune(
     """Under one sigmoid for each class, which is then thrown away. Batch norm keeps its statistics."""
     device, width = (
         next(encoder.parameters()).device,
-        encoder.eval().embed(crops.pixels[:1]).shape[1],
+        encoder.eval().embed(crops.pixels[:1, 0]).shape[1],
     )
     head = nn.Sequential(nn.BatchNorm1d(width, affine=False), nn.Linear(width, classes)).to(device)
     nn.init.constant_(head.get_parameter("1.bias"), -np.log(classes))
@@ -279,7 +289,7 @@ def _finetune(
         wanted = torch.from_numpy(crops.classes[rows, None] == np.arange(classes)).float().to(device)
         # float16 would need its loss scaled.
         with autocast(device, dtype if dtype == torch.bfloat16 else torch.float32):
-            features = encoder(turned(torch.from_numpy(crops.pixels[rows]).to(device), step % 8))
+            features = encoder(turned(torch.from_numpy(crops.pixels[rows, 0]).to(device), step % 8))
         (F.binary_cross_entropy_with_logits(head(features), wanted) * classes).backward()
         for group, rate in zip(optimiser.param_groups, rates, strict=True):
             group["lr"] = rate * Schedule(spec.finetune_steps, step=step).rate

@@ -12,7 +12,7 @@ from pollensynth.console import track
 from pollensynth.dataset.crops import RealCrop, groups_in_turn
 from pollensynth.formats.annotations import AnnotatedImage, Region, boxes_of
 from pollensynth.images import decode_jpeg, read_rgb, resize, size_of
-from pollensynth.inference.classifier import cut_crops
+from pollensynth.inference.classifier import Framing
 from pollensynth.parallel import read_ahead
 from pollensynth.tiling import BLACK_LEVEL, tile_windows
 from pollensynth.training.augment import shift_colour
@@ -27,7 +27,7 @@ BACKGROUNDS, BACKGROUND_GRAINS = 24, 3  # so many patches, of so many grains acr
 
 @dataclass(frozen=True)
 class Crops:
-    pixels: np.ndarray  # uint8 (crops, side, side, 3)
+    pixels: np.ndarray  # uint8 (crops, growths, side, side, 3)
     classes: np.ndarray
     groups: np.ndarray  # their names
     pasted: np.ndarray
@@ -75,17 +75,21 @@ def pick_others(
 
 
 def cut_picks(
-    images: list[AnnotatedImage], picks: list[Pick], names: list[str], side: int, rng: np.random.Generator
+    images: list[AnnotatedImage],
+    picks: list[Pick],
+    names: list[str],
+    framing: Framing,
+    rng: np.random.Generator,
 ) -> Crops:
     rows = defaultdict(list)
     for row, (number, _) in enumerate(picks):
         rows[number].append(row)
     boxes = as_boxes([region.box_xyxy for _, region in picks])
-    pixels = np.empty((len(picks), side, side, 3), np.uint8)
+    pixels = framing.blank(len(picks))
     decoded = track(read_ahead(read_rgb, (images[number].path for number in rows)), "Cropping", len(rows))
     for image, own in zip(decoded, rows.values(), strict=True):
-        for row, crop in zip(own, _as_found(image, boxes[own], side, rng), strict=True):
-            pixels[row] = shift_colour(crop, COLOUR_SHIFT, rng)
+        for row, crops in zip(own, _as_found(image, boxes[own], framing, rng), strict=True):
+            pixels[row] = [shift_colour(crop, COLOUR_SHIFT, rng) for crop in crops]
     index_of = {name: index for index, name in enumerate(names)}
     classes = [index_of.get(region.label, NO_TAXON) for _, region in picks]
     groups = [str(region.group or images[number].path) for number, region in picks]
@@ -93,9 +97,11 @@ def cut_picks(
     return Crops(pixels, np.array(classes, int), np.array(groups, str), np.array(pasted, bool))
 
 
-def _as_found(pixels: np.ndarray, boxes: np.ndarray, side: int, rng: np.random.Generator) -> list[np.ndarray]:
+def _as_found(
+    pixels: np.ndarray, boxes: np.ndarray, framing: Framing, rng: np.random.Generator
+) -> list[np.ndarray]:
     boxes = boxes + rng.normal(0, BOX_JITTER, boxes.shape) * box_sizes(boxes)[:, None]
-    return [np.rot90(crop, int(rng.integers(4))).copy() for crop in cut_crops(pixels, boxes, side)]
+    return [np.rot90(crops, int(rng.integers(4)), (1, 2)).copy() for crops in framing.cut(pixels, boxes)]
 
 
 def cut_real(
@@ -103,17 +109,18 @@ def cut_real(
     most: int,
     most_varied: int,
     names: list[str],
-    side: int,
+    framing: Framing,
     rng: np.random.Generator,
 ) -> Crops:
     """So many of each class as they are, and so many again as another slide and camera might show them."""
     facts = [crop for crop, _ in real]
     plain, varied = (groups_in_turn(facts, each) for each in (most, most_varied))
     rows = plain + varied
-    pixels = np.empty((len(rows), side, side, 3), np.uint8)
+    pixels = framing.blank(len(rows))
     for slot, row in enumerate(rows):
-        [crop] = _as_found(decode_jpeg(real[row][1]), as_boxes(facts[row].box_xyxy), side, rng)
-        pixels[slot] = crop if slot < len(plain) else _varied(crop, rng)
+        [crops] = _as_found(decode_jpeg(real[row][1]), as_boxes(facts[row].box_xyxy), framing, rng)
+        for place, crop in zip(pixels[slot], crops, strict=True):
+            place[:] = crop if slot < len(plain) else _varied(crop, rng)
     classes, groups = [names.index(facts[row].label) for row in rows], [facts[row].group for row in rows]
     return Crops(pixels, np.array(classes, int), np.array(groups, str), np.zeros(len(rows), bool))
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -8,7 +9,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
 
-from pollensynth.inference.classifier import Bank, cut_crops, fit_ridge
+from pollensynth.inference.classifier import Bank, Framing, fit_ridge
 from pollensynth.inference.detections import Detections
 from pollensynth.inference.model import Origin, assemble
 from pollensynth.inference.novelty import RIDGE, held_out_scores, regularised_inverse
@@ -99,14 +100,14 @@ def test_the_quick_backbone_names_the_plain_grains_and_passes_on_the_rest():
     def crops_of(classes):
         crops = marks[classes] + 0.7 * torch.randn(len(classes), 2, 400)
         crops[classes < 2, 1] = marks[0, 1]  # only the main backbone tells these two apart
-        return crops.numpy()
+        return crops.numpy()[:, None]
 
     classes, main, quick = torch.randint(6, (900,)), Marks(0), Marks(1)
     card, known = (
         ClassifierCard.model_construct(class_names=list("abcdef"), backbones=["x"], views=1),
         crops_of(classes),
     )
-    stages = [([each], bank_of([each.embed(known)], classes)) for each in (main, quick)]
+    stages = [([each], bank_of([each.embed(known[:, 0])], classes)) for each in (main, quick)]
     classifier = fit_classifier(card, stages, torch.empty(0))
     for taxon in range(8):  # the last two are new
         main.seen = 0
@@ -119,8 +120,9 @@ def test_the_quick_backbone_names_the_plain_grains_and_passes_on_the_rest():
 def test_a_crop_is_centred_on_its_box_and_keeps_its_shape():
     pixels = np.zeros((100, 100, 3), np.uint8)
     pixels[30:50, 20:60] = 255
-    rows, columns = np.nonzero(cut_crops(pixels, np.array([[20, 30, 60, 50]]), 92)[0, ..., 0] > 127)
-    assert (columns.min(), columns.max(), rows.min(), rows.max()) == (6, 85, 26, 65)
+    [crops] = Framing(92, with_surroundings=True).cut(pixels, np.array([[20, 30, 60, 50]]))
+    close, wide = (cv2.boundingRect(np.uint8(crop[..., 0] > 127)) for crop in crops)
+    assert close == (6, 26, 80, 40) and wide == pytest.approx((33, 39, 26, 13), abs=1)
 
 
 def test_two_stages_that_agree_on_a_class_outvote_one_that_is_sure_of_another():

@@ -6,9 +6,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import pollensynth as ps
 from pollensynth.build import build, plan_build
+from pollensynth.dataset.crops import read_crops
 from pollensynth.images import read_rgb
 from pollensynth.recipe import Recipe
+from pollensynth.training.config import ClassifierConfig
 from tests.shapes import PINK, SLIDE, blob, box_of, photograph, save
 
 SIZE = (480, 360)
@@ -16,7 +19,7 @@ SYNTHESIS = {"images": 40, "size": 256, "grain_px": 32, "grains": (2, 6), "imbal
 REFLECTED = {"transmittance": (3, 2, 1.5), "slide": (60, 100, 140)}
 
 
-def lab(folder, transmittance=PINK, slide=SLIDE, tubes=True, loosen=lambda rng: 2, boxed=12):
+def lab(folder, transmittance=PINK, slide=SLIDE, tubes=True, loosen=lambda rng: 2, boxed=12, tube_at=35):
     """Five photos of twelve grains, of which every other one is `germinated` and may have a tube."""
     coco = {
         "images": [],
@@ -28,7 +31,7 @@ def lab(folder, transmittance=PINK, slide=SLIDE, tubes=True, loosen=lambda rng: 
         spots = rng.permutation([(x, y) for x in range(45, 480, 120) for y in (60, 180, 300)])
         spots += rng.integers(-12, 12, spots.shape)
         grains = [blob(SIZE, spot, 15) for spot in spots]
-        attached = [blob(SIZE, spot + np.array([35, 0]), 5, stretch=5) for spot in spots[::2]] * tubes
+        attached = [blob(SIZE, spot + np.array([tube_at, 0]), 5, stretch=5) for spot in spots[::2]] * tubes
         shapes = [np.any([*grains, *attached], axis=0)]
         save(folder / f"{number}.png", photograph(shapes, transmittance, slide, number))
         coco["images"].append({"id": number, "file_name": f"{number}.png"})
@@ -59,6 +62,36 @@ def test_a_tube_stays_with_its_grain_and_the_box_on_the_grain(tmp_path, light, r
                 has_tube[grain.label].append(shows[ring].sum() > 8)
     assert np.mean(has_tube["germinated"]) > 0.95
     assert np.mean(has_tube["plain"]) < 0.2
+
+
+def test_a_class_that_shows_only_beyond_its_box_is_named(resnet18, tmp_path):
+    sources, synthesis = lab(tmp_path / "lab", tube_at=44), SYNTHESIS | {"patches": True, "images": 12}
+    dataset = build(Recipe(sources=sources, synthesis=synthesis), tmp_path / "set", 1)
+    config = ClassifierConfig(stage="classifier", backbones=["resnet18.a1_in1k"], size=48, crops_per_class=10)
+    naming = ps.train(dataset, config, tmp_path / "run").folder
+    model = ps.load("any-pollen", ps.Stages(classifiers=naming))
+    spots = [(x, y) for x in (70, 220, 370) for y in (100, 250)]
+    tubes = [blob(SIZE, (x + 44, y), 5, stretch=5) for x, y in spots if y == 100]
+    shapes = [np.any([*(blob(SIZE, spot, 15) for spot in spots), *tubes], axis=0)]
+    save(photo := tmp_path / "new" / "1.png", photograph(shapes, PINK, SLIDE, 9))
+    [sample] = ps.count(model, photo.parent, grain_px=34)
+    found = model.predict(photo, grain_px=34)
+    counted = [(grain.box_xyxy, grain.label) for grain in sample.frames[0].grains]
+    for named in counted, list(zip(found.boxes, found.labels, strict=True)):
+        labels = [
+            [name for box, name in named if (box[0] < x < box[2]) & (box[1] < y < box[3])] for x, y in spots
+        ]
+        assert labels == [["germinated"], ["plain"]] * 3
+
+
+def test_surroundings_are_no_cue_where_each_class_has_its_own_photos(tmp_path):
+    sources = lab(tmp_path / "lab")
+    coco = json.loads((file := tmp_path / "lab" / "boxes.json").read_text())
+    coco["annotations"] = [each | {"category_id": each["image_id"] % 2} for each in coco["annotations"]]
+    file.write_text(json.dumps(coco))
+    synthesis = SYNTHESIS | {"patches": True, "images": 4}
+    crops = read_crops(build(Recipe(sources=sources, synthesis=synthesis), tmp_path / "set", 1).root)
+    assert {facts.has_surroundings for facts, _ in crops} == {False}
 
 
 @pytest.mark.parametrize(
