@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := $(BIN)/uv pip install --python $(BIN)/python
 
 .PHONY: install demo test lint bench docs
 
@@ -8,8 +9,9 @@ install: .venv/installed
 # NumPy 2.6's type stubs cost mypy minutes for one line, so mypy alone gets those of 2.5.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile --editable ".[all]"
-	$(BIN)/python -m pip install --no-compile --upgrade --target .venv/stubs "numpy<2.6"
+	$(BIN)/python -m pip install uv
+	$(UV) --editable ".[all]"
+	$(UV) --target .venv/stubs "numpy<2.6"
 	touch $@
 
 demo: install
