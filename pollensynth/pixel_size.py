@@ -9,6 +9,7 @@ from xml.etree.ElementTree import fromstring
 
 import tifffile
 
+ESTIMATED = "an estimate"  # as the source of a scale
 # Outside this range a stated resolution is a printer's or a placeholder: 2,400 dpi is 10.6 µm a pixel.
 MICROSCOPE_UM_PER_PX = (0.01, 5)
 _MICRONS = {

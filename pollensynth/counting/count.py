@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -51,15 +51,6 @@ from pollensynth.staging import refuse_nesting
 from pollensynth.storage import AnyPath, cache_dir, write_atomically
 
 FEW_GRAINS = 3
-
-
-@dataclass(frozen=True)
-class ScaleFinder:
-    scales: dict[Frame, Scales]
-    estimates: dict[float, ImageScale]  # new frames share those of old ones at their µm scale
-
-    def usual(self, frame: Frame) -> ImageScale:
-        return self.estimates.get(self.scales[frame].stated(frame) or 0) or self.scales[frame].of(frame)
 
 
 @checked
@@ -149,13 +140,13 @@ def count(
     _announce(study, found, earlier)
     if merge:
         fresh = [merge_repeats(sample, check_stacks=stack == PLANE_PATTERN) for sample in fresh]
-    finder = _scale_finder(model, fresh, microns, grain_px, earlier.estimates())
+    scales = Scales(model, fresh, microns, grain_px, earlier.estimates())
     with _workspace(folder) as (root, progress):
         scanner = Scanner(model, progress / text_digest(settings), skip_blank, outlines)
         if cluster:
             with on_cluster(cluster, [*paths, Path(model)], folder or progress):
-                scanner.scan_on_cluster(_factors(fresh, finder))
-        new = {s.name: _scan_sample(s, finder, scanner, merge, inputs_of[s.name]) for s in fresh}
+                scanner.scan_on_cluster(_factors(fresh, scales))
+        new = {s.name: _scan_sample(s, scales, scanner, merge, inputs_of[s.name]) for s in fresh}
         scanned = [earlier.kept.get(sample.name) or new[sample.name] for sample in found]
         if not any(sample.frames for sample in scanned):
             unread = (UnreadableImage(each.origin, each.reason) for s in scanned for each in s.skipped)
@@ -200,22 +191,6 @@ def _announce(study: Study, samples: list[Sample], earlier: Earlier) -> None:
         say(f"{kept:,} sample(s) are unchanged, which leaves {len(samples) - kept:,} to scan.")
 
 
-def _scale_finder(
-    model: Model,
-    samples: list[Sample],
-    microns: dict[str, float | None],
-    grain_px: float | None,
-    estimates: dict[float, ImageScale],
-) -> ScaleFinder:
-    """`microns` are the user's, by sample."""
-    scales: dict[Frame, Scales] = {}
-    for given in {microns[sample.name] for sample in samples}:
-        alike = [sample for sample in samples if microns[sample.name] == given]
-        own = Scales(model, alike, given, grain_px)
-        scales |= {frame: own for sample in alike for frame in sample.frames}
-    return ScaleFinder(scales, estimates)
-
-
 @contextmanager
 def _workspace(out: Path | None) -> Iterator[tuple[Path | None, Path]]:
     """The folder that becomes `out`, and one in the cache for finished blocks, which outlives a kill."""
@@ -231,12 +206,12 @@ def _workspace(out: Path | None) -> Iterator[tuple[Path | None, Path]]:
     shutil.rmtree(cache / text_digest(out.resolve()), ignore_errors=True)
 
 
-def _factors(samples: list[Sample], finder: ScaleFinder) -> dict[Frame, float]:
+def _factors(samples: list[Sample], scales: Scales) -> dict[Frame, float]:
     """Of the frames that have one."""
     factors = {}
     for frame in (frame for sample in samples for frame in sample.frames):
         with suppress(UserError):
-            factors[frame] = finder.usual(frame).factor
+            factors[frame] = scales.usual(frame).factor
     return factors
 
 
@@ -249,16 +224,14 @@ def _refuse_unscaled(samples: list[Sample]) -> None:
             )
 
 
-def _scan_sample(
-    sample: Sample, finder: ScaleFinder, scanner: Scanner, merge: bool, inputs: str
-) -> StoredSample:
+def _scan_sample(sample: Sample, scales: Scales, scanner: Scanner, merge: bool, inputs: str) -> StoredSample:
     result = StoredSample(
         sample.name, skipped=list(sample.skipped), merged=list(sample.merged), inputs=inputs
     )
     scaled: dict[Frame, ImageScale] = {}
     for frame in sample.frames:
         try:
-            scaled[frame] = finder.usual(frame)
+            scaled[frame] = scales.usual(frame)
         except UnreadableImage as error:
             result.skipped.append(Skipped(str(error.path), error.reason))
         except UserError as error:  # a count of the other frames alone would mislead
@@ -268,7 +241,7 @@ def _scan_sample(
     def attempt(frame: Frame) -> tuple[Scan, ImageScale] | UnreadableImage:
         try:
             scan = scanner.scan(frame, scaled[frame].factor)
-            own = finder.scales[frame].own(frame, scan, scaled[frame])
+            own = scales.own(frame, scan, scaled[frame])
             scan = scan if own.factor == scaled[frame].factor else scanner.scan(frame, own.factor)
         except UnreadableImage as error:
             return error

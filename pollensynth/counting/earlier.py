@@ -11,7 +11,7 @@ from pollensynth.counting.samples import Sample
 from pollensynth.counting.stored import SCAN, StoredCount, StoredSample, load_scan
 from pollensynth.digests import text_digest
 from pollensynth.errors import UserError
-from pollensynth.pixel_size import ImageScale
+from pollensynth.pixel_size import ESTIMATED, ImageScale
 
 _GRAINS_PICTURE = re.compile(rf"(?:crops/[^/]+|{SCAN}/thumbnails)/(\d+)[^/]*")
 
@@ -43,7 +43,7 @@ class Earlier:
     def estimates(self) -> dict[float, ImageScale]:
         """Those that were made for a µm scale."""
         scales = (each.scale for sample in self.kept.values() for each in sample.frames)
-        return {each.um_per_px: each for each in scales if each.um_per_px and each.source == "an estimate"}
+        return {each.um_per_px: each for each in scales if each.um_per_px and each.source == ESTIMATED}
 
     def pictures(self, new: StoredCount) -> Callable[[str], bool]:
         """Whether a file of the earlier count is a picture of a sample that is kept."""

@@ -26,10 +26,19 @@ SHARPNESS_PX = 640  # at which the camera's noise no longer counts
 
 class Scales:
     def __init__(
-        self, model: Model, samples: list[Sample], um_per_px: float | None, grain_px: float | None
+        self,
+        model: Model,
+        samples: list[Sample],
+        microns: dict[str, float | None],
+        grain_px: float | None,
+        estimates: dict[float, ImageScale],
     ) -> None:
-        """`um_per_px` and `grain_px` are the user's, and outrank what the files state."""
-        self.model, self.um_per_px, self.grain_px = model, um_per_px, grain_px
+        """`microns`, by sample, and `grain_px` are the user's, and outrank what the files state.
+
+        `estimates` are an earlier count's, which new frames of the same µm scale share.
+        """
+        self.model, self.grain_px, self.estimates = model, grain_px, estimates
+        self.given = {frame: microns[sample.name] for sample in samples for frame in sample.frames}
         self.peers: dict[Frame, list[Frame]] = {}
         groups: dict[Hashable, list[Frame]] = defaultdict(list)
         for sample in samples:
@@ -37,20 +46,22 @@ class Scales:
             for frame in sample.frames:
                 # The more taxa an estimate sees the surer it is, so all frames of one known scale share it.
                 resolution = max(frame.size) if resolutions <= MOST_RESOLUTIONS else None
-                self.peers[frame] = groups[self.stated(frame) or (sample.path, resolution)]
+                self.peers[frame] = groups[
+                    self.given[frame], self._stated(frame) or (sample.path, resolution)
+                ]
                 self.peers[frame].append(frame)
         self.chosen: dict[tuple[Frame, int], ImageScale | UserError] = {}
 
-    def stated(self, frame: Frame) -> float | None:
-        return self.um_per_px or frame.um_per_px
+    def _stated(self, frame: Frame) -> float | None:
+        return self.given[frame] or frame.um_per_px
 
-    def of(self, frame: Frame) -> ImageScale:
+    def usual(self, frame: Frame) -> ImageScale:
         """The scale that the frame shares with its peers."""
-        return self._choose(frame, self.peers[frame])
+        return self.estimates.get(self._stated(frame) or 0) or self._choose(frame, self.peers[frame])
 
     def own(self, frame: Frame, scan: Scan, usual: ImageScale) -> ImageScale:
         """Where nothing states it, a photo's scan at the `usual` scale may show that it has another."""
-        if self.grain_px or self.stated(frame) or len(self.peers[frame]) == 1:
+        if self.grain_px or self._stated(frame) or len(self.peers[frame]) == 1:
             return usual
         model, found = self.model, detections_of(scan.columns)
         if keeps_scale(model.card, model.locator, found, frame.size, scan.glance, usual.factor):
@@ -61,7 +72,7 @@ class Scales:
         model, first = self.model, peers[0]
         if (key := (first, len(peers))) not in self.chosen:
             where = first.path if first.is_slide else first.path.parent
-            given = self.um_per_px, self.grain_px, first.um_per_px, None, usual
+            given = self.given[first], self.grain_px, first.um_per_px, None, usual
             try:
                 self.chosen[key] = choose_scale(
                     model.card, model.locator, where, lambda: _photos(peers), *given

@@ -29,8 +29,9 @@ from pollensynth.digests import text_digest
 from pollensynth.errors import UnreadableImage
 from pollensynth.images import decode_jpeg, encode_jpeg, resize, scaled_size, size_of
 from pollensynth.inference.detections import Detections, join
-from pollensynth.inference.model import Model, Origin, open_stages, side_by_side
+from pollensynth.inference.model import Model, Origin, open_stages
 from pollensynth.inference.policy import Policy
+from pollensynth.models.device import side_by_side
 from pollensynth.parallel import parallel_map, read_ahead
 from pollensynth.storage import write_atomically
 from pollensynth.tiling import Window, grid, window_around, window_size

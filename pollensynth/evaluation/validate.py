@@ -28,10 +28,10 @@ from pollensynth.inference.detections import Detections
 from pollensynth.inference.model import Model, load
 from pollensynth.inference.progressive import Stages
 from pollensynth.inference.run import BEST_WEIGHTS, Thresholds, is_shipped, open_run, save_card
-from pollensynth.inference.scale import ESTIMATED, ImageScale, choose_scale, spread_sample
+from pollensynth.inference.scale import choose_scale, spread_sample
 from pollensynth.listing import natural_order
 from pollensynth.parallel import read_ahead
-from pollensynth.pixel_size import stated_um_per_px
+from pollensynth.pixel_size import ESTIMATED, ImageScale, stated_um_per_px
 from pollensynth.sources.boxed import NO_AREA, NOT_ANNOTATED, read_boxed
 from pollensynth.storage import AnyPath
 from pollensynth.taxonomy import POLLEN, UNKNOWN, genus_of, label_key, without_numbers

@@ -1,6 +1,5 @@
 """The model: a locator, an optional classifier and filter, and the policy that labels a grain."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,14 +26,13 @@ from pollensynth.inference.policy import Policy
 from pollensynth.inference.progressive import Stages
 from pollensynth.inference.run import Card, lacks_locator, open_run, run_path
 from pollensynth.inference.scale import choose_scale, keeps_scale
-from pollensynth.models.device import choose_device, divided_cores
-from pollensynth.parallel import read_ahead, reader_threads
+from pollensynth.models.device import choose_device, side_by_side
+from pollensynth.parallel import read_ahead
 from pollensynth.pixel_size import ImageScale, stated_um_per_px
 from pollensynth.storage import AnyPath, InFolder
 
 WORTH_NAMING = 0.5  # of the threshold for a grain: weaker boxes would cost time and count for little
 WINDOW_OVERLAP, SAME_WINDOW_IOU = 0.5, 0.1  # with no locator
-_thread = threading.local()
 
 
 class Detected(NamedTuple):
@@ -334,20 +332,3 @@ def open_stages(origin: Origin) -> Model:
         raise UserError(f"{stages.classifiers or origin.run} holds no classifiers. Give a run that has some.")
     model = assemble(replace(origin, weights=tuple(weights)), locator, classifier, tile_filter)
     return replace(model, policy=model.policy.with_taxa(stages.taxa))
-
-
-def side_by_side[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """Threads that share one layer all wait for whichever a reader has displaced. Whole images do not.
-
-    Within such a thread, further jobs go in turn.
-    """
-
-    def marked(job: Job) -> Result:
-        _thread.is_one_of_several = True
-        return work(job)
-
-    if len(jobs) < 2 or getattr(_thread, "is_one_of_several", False):
-        yield from map(work, jobs)
-        return
-    with divided_cores(min(reader_threads(), len(jobs))):
-        yield from read_ahead(marked, jobs)

@@ -15,12 +15,11 @@ from pollensynth.inference.detections import Detections, join
 from pollensynth.inference.locator import Locator
 from pollensynth.inference.merge import EDGE_PX
 from pollensynth.inference.run import Card, StageCard
-from pollensynth.pixel_size import ImageScale
+from pollensynth.pixel_size import ESTIMATED, ImageScale
 from pollensynth.taxonomy import DEBRIS
 from pollensynth.tiling import tile_windows
 
 FACTORS = (0.02, 8)  # beyond these, a scale is surely a mistake
-ESTIMATED = "an estimate"
 USUAL_GRAIN_UM = 25
 PHOTOS = 8
 PIXELS_PER_TRIAL = 2_400_000

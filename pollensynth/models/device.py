@@ -1,8 +1,8 @@
 """Choosing the device, the precision that is fastest on it, and compiling for it."""
 
+import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Literal
 
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from pollensynth.console import say
 from pollensynth.errors import UserError, first_line
+from pollensynth.parallel import read_ahead, reader_threads
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 CPU = torch.device("cpu")
 OLDEST_IN_CUDA_13 = 7, 5  # a compute capability
+_thread = threading.local()
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -95,13 +97,24 @@ def padded_batch(batch: Tensor, most: int, always_full: bool = False) -> Tensor:
     return torch.cat([batch, batch[:1].expand(size - len(batch), *batch.shape[1:])])
 
 
-@contextmanager
-def divided_cores(callers: int) -> Iterator[None]:
-    """Share the cores out among threads that each run the network."""
+def side_by_side[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Share the cores out among threads that each run the network on an image of their own.
+
+    Threads that share one layer would all wait for whichever a reader has displaced. Within such a thread,
+    further jobs go in turn.
+    """
+
+    def marked(job: Job) -> Result:
+        _thread.is_one_of_several = True
+        return work(job)
+
+    if len(jobs) < 2 or getattr(_thread, "is_one_of_several", False):
+        yield from map(work, jobs)
+        return
     cores = torch.get_num_threads()
-    torch.set_num_threads(max(1, cores // callers))
+    torch.set_num_threads(max(1, cores // min(reader_threads(), len(jobs))))
     try:
-        yield
+        yield from read_ahead(marked, jobs)
     finally:
         torch.set_num_threads(cores)
 
