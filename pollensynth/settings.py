@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -78,9 +79,7 @@ def validate_settings[S: Settings](model: type[S], values: dict[str, Any], path:
         raise UserError(f"{path}: " + "\n  ".join(faults)) from None
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML keeps only the last of two equal keys, which would drop a source in silence."""
-
+class _Loader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
         """Aliases of aliases can stand for billions of values."""
         pending = [node]
@@ -94,6 +93,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         raise RecursionError
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML keeps only the last of two equal keys, which would drop a source in silence."""
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
@@ -103,10 +103,17 @@ class _UniqueKeyLoader(yaml.SafeLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Folders are named 010 or 2024-05-01, which YAML would take for an octal 8 and a date."""
+        is_padded = node.tag.endswith(":int") and re.fullmatch(r"0[\d_]+", str(node.value))
+        if is_padded or node.tag.endswith(":timestamp"):
+            return node.value
+        return super().construct_object(node, deep)
+
 
 def _parse(content: bytes | str, where: str) -> Any:
     try:
-        return yaml.load(content, _UniqueKeyLoader)
+        return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(

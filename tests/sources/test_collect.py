@@ -98,6 +98,18 @@ def test_unlabelled_formats(tmp_path, format, kind):
     assert reasons(collection) == {"crops/2.jpg": "not an image"}
 
 
+def test_numbered_and_dated_folders_need_no_quotes_in_a_recipe(tmp_path):
+    images(tmp_path / "2024-05-01", "007/a.jpg|008/b.jpg|010/c.jpg|8/d.jpg")
+    text = """
+    seed: 01
+    sources:
+      - {format: folders, path: 2024-05-01, rename: {007: Betula, 008: Alnus}, ignore: [010]}
+    """
+    recipe = load_recipe(write(tmp_path, {"recipe.yaml": text}) / "recipe.yaml")
+    assert labels(collect_sources(recipe)) == ["Betula", "Alnus", "8"]
+    assert recipe.seed == 1
+
+
 def test_spellings_renames_and_ignored_labels_across_sources(tmp_path):
     images(tmp_path / "crops", "Betula pendula/1.jpg|betula_Pendula/2.jpg|Unknown/3.jpg")
     write(tmp_path / "survey", PHOTOS | ANNOTATIONS["coco"])
