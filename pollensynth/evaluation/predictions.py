@@ -10,6 +10,7 @@ from pollensynth.errors import UserError
 from pollensynth.evaluation.validate import Validation, validate
 from pollensynth.formats.finder import ImageFinder, image_root
 from pollensynth.formats.parsing import nonblank
+from pollensynth.listing import list_files
 from pollensynth.sources.detect import annotation_format
 from pollensynth.storage import write_atomically
 
@@ -24,9 +25,9 @@ def write_predictions(validation: Validation, path: Path) -> None:
     image_ids: dict[Path | None, object] = {
         image: Path(os.path.relpath(image, root)).as_posix() for image in validation.predictions
     }
-    files = [scored] if scored.is_file() else scored.glob("*.json")
+    files = [scored] if scored.is_file() else list_files(scored, {".json"})
     if len(in_coco := [file for file in files if annotation_format(file) == "coco"]) == 1:
-        coco, finder = json.loads(in_coco[0].read_bytes()), ImageFinder(image_root(in_coco[0]))
+        coco, finder = json.loads(in_coco[0].read_bytes()), ImageFinder(root)
         index_of = {name: index for index, name in enumerate(names)} | validation.class_index
         category_ids = {index_of.get(nonblank(each["name"])): each["id"] for each in coco["categories"][::-1]}
         image_ids = {
