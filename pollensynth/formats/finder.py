@@ -71,6 +71,9 @@ class ImageFinder:
         """The image of a file that annotates just one. The name inside goes stale when both are renamed."""
         written = (written or "").strip()
         names = [written, file.stem] if PureWindowsPath(written).stem == file.stem else [file.stem, written]
+        return self.find_first(names, file)
+
+    def find_first(self, names: Iterable[str], file: Path) -> Path | None:
         return next(filter(None, (self.find(name, file) for name in names if name)), None)
 
     def _candidates(self, name: PureWindowsPath, file: Path) -> list[Path]:

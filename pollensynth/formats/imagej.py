@@ -71,9 +71,9 @@ def _members(archive: zipfile.ZipFile) -> list[PurePosixPath]:
 
 def _partner(file: Path, finder: ImageFinder) -> Path | None:
     """A ROI does not name its image. Its file or its folder does, or the image is the only one there."""
-    for name in file.stem, _SET_WORD.sub("", file.stem), _SET_WORD.sub("", file.parent.name):
-        if name and (image := finder.find(name, file)):
-            return image
+    names = file.stem, _SET_WORD.sub("", file.stem), _SET_WORD.sub("", file.parent.name)
+    if image := finder.find_first(names, file):
+        return image
     if file.suffix.lower() != ".roi" and _SET_WORD.sub("", file.stem):
         return None
     beside = list_images(file.parent)

@@ -13,6 +13,7 @@ from pollensynth.formats.finder import NO_PARTNER, ImageFinder
 from pollensynth.formats.parsing import glimpse, nonblank, number, parsing
 from pollensynth.formats.rows import Rows, is_remark, refuse_grouped_digits
 from pollensynth.formats.shapes import UNNAMED, UnusableShape, point
+from pollensynth.formats.splits import split_named
 
 _TOOLS_WORDS = re.compile(
     r"(?i)^(cell.?counter|counter window|results( of)?|points)[\W_]+|[\W_]+(points|results|markers)$"
@@ -43,7 +44,7 @@ def cell_counter_record(file: Path, finder: ImageFinder) -> Record:
 
 def _partner(file: Path, finder: ImageFinder, written: str = "") -> Path | None:
     names = file.stem, _TOOLS_WORDS.sub("", file.stem), _TOOLS_WORDS.sub("", written.strip())
-    return next(filter(None, (finder.find(name, file) for name in names if name)), None)
+    return finder.find_first(names, file)
 
 
 def _layout(rows: Rows) -> tuple[Columns, dict[int, list[str]]] | None:
@@ -88,12 +89,12 @@ def point_records(file: Path, where: str, rows: Rows, finder: ImageFinder) -> li
             own = regions[nonblank(image_title(name), "file name") if "file" in columns else ""]
             if x or y or label:  # a photo's name alone says that it has no grain
                 own.append(point(nonblank(label) if label else UNNAMED, number(x), number(y)))
-    records = []
+    # One photo's table is named after that photo, and not after a split.
+    records, split = [], split_named([file.stem]) if "file" in columns else None
     for name, own in regions.items():
         image = finder.locate(name, file) if name else _partner(file, finder)
-        records.append(
-            Record(file, image or file, tuple(dict.fromkeys(own)), flaw=None if image else NO_PARTNER)
-        )
+        marks, flaw = tuple(dict.fromkeys(own)), None if image else NO_PARTNER
+        records.append(Record(file, image or file, marks, split=split, flaw=flaw))
     return records
 
 

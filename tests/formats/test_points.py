@@ -95,6 +95,11 @@ def test_each_tools_points_are_read(tmp_path, name):
     ]
 
 
+def test_a_table_of_points_names_its_split_as_one_of_boxes_does(tmp_path):
+    write(tmp_path, "val.csv", "file,x,y,label\na.png,84,66,birch")
+    assert [image.split for image in read_annotations(tmp_path, "csv").images] == ["val"]
+
+
 def built(tmp_path, table, **source):
     sources = [{"format": "csv", "path": write(tmp_path / "lab", "marks.csv", table), **source}]
     recipe = Recipe(sources=sources, synthesis={"images": 0, "grain_px": None})
