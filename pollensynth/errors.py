@@ -1,7 +1,7 @@
 """Errors that a user can put right."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -68,6 +68,11 @@ class Skipped:
 
     origin: str
     reason: str
+
+
+def for_one(skipped: Sequence[Skipped]) -> str:
+    """A sentence that gives the first as an example, to append to a message."""
+    return f" For one, {skipped[0].origin}: {skipped[0].reason}." if skipped else ""
 
 
 def first_line(error: object) -> str:

@@ -81,7 +81,7 @@ def val(
 
 def _as_json(result: "Validation") -> dict[str, object]:
     return asdict(result.leading) | {
-        "scored_on": "real" if result.real else "synthetic",
+        "scored_on": result.scored_on,
         "real": result.real and asdict(result.real),
         "synthetic": result.synthetic and asdict(result.synthetic),
         "no_real_images": result.no_real_images,

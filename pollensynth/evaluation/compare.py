@@ -73,7 +73,7 @@ def compare(
             compared.append(Comparison(*facts))
             continue
         result = validate(run, data, um_per_px, grain_px, device=device, stages=Stages(classify=False))
-        scores, kind = result.leading, "real" if result.real else "synthetic"
+        scores, kind = result.leading, result.scored_on
         scored_on = f"{scores.images} {kind} images, in tiles of {open_run(run).locator.input_size} px"
         compared.append(Comparison(*facts, scores.map50, scores.map75, scores.map, scored_on))
     return compared

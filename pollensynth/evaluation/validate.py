@@ -58,10 +58,13 @@ class Validation:
     locator: "Validation | None" = None
 
     def __repr__(self) -> str:
-        kind = "real" if self.real else "synthetic"
-        return (
-            f"<Validation on {self.leading.images} {kind} images: map50 {self.map50:.3f}, map {self.map:.3f}>"
-        )
+        images = f"{self.leading.images} {self.scored_on} images"
+        return f"<Validation on {images}: map50 {self.map50:.3f}, map {self.map:.3f}>"
+
+    @property
+    def scored_on(self) -> str:
+        """The kind of image that `leading` is of."""
+        return "real" if self.real else "synthetic"
 
     @property
     def leading(self) -> Scores:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pollensynth.boxes import box_areas, crop_boxes
-from pollensynth.errors import Skipped, UnreadableImage, UserError
+from pollensynth.errors import Skipped, UnreadableImage, UserError, for_one
 from pollensynth.formats.annotations import Annotations, Region, boxes_of
 from pollensynth.formats.coco import read_coco
 from pollensynth.formats.cvat import read_cvat
@@ -69,8 +69,9 @@ def read_boxed(path: Path) -> Annotations:
         if regions or not loss:
             annotations.images.append(replace(image, size=size, regions=regions))
     if not any(image.grains for image in annotations.images):
-        causes = [f" For one, {each.origin}: {each.reason}." for each in annotations.skipped[:1]]
-        raise UserError(f"{path}: none of its images has a box that can be used.{''.join(causes)}")
+        raise UserError(
+            f"{path}: none of its images has a box that can be used.{for_one(annotations.skipped)}"
+        )
     return annotations
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from pollensynth.errors import Skipped, UnreadableImage, UserError
+from pollensynth.errors import Skipped, UnreadableImage, UserError, for_one
 from pollensynth.formats.parsing import glimpse
 from pollensynth.formats.splits import SPLIT_WORDS
 from pollensynth.images import image_size
@@ -109,10 +109,8 @@ def _is_count(folder: Path) -> bool:
 def _refuse_unlabelled(folder: Path, sources: list[_Found]) -> None:
     for source in sources:
         if source.format in READERS and not source.listing.images:
-            causes = "".join(
-                f" For one, {each.origin}: {each.reason}." for each in source.listing.skipped[:1]
-            )
-            raise UserError(f"{source.path}: none of its {source.format} annotations can be used.{causes}")
+            cause = for_one(source.listing.skipped)
+            raise UserError(f"{source.path}: none of its {source.format} annotations can be used.{cause}")
     labels = {label_key(label) for source in sources for label in _labels(source.listing.images)}
     if labels <= _NO_CLASS and not any(source.format == "fields" for source in sources):
         raise UserError(
@@ -174,7 +172,8 @@ def _read(folder: Path, format: Format) -> _Found:
 def _describe(source: _Found, sources: list[_Found], recipe_folder: Path) -> str:
     inner = [other.path for other in sources if other.path.parent == source.path]
     images = [image for image in source.listing.images if not any(map(image.path.is_relative_to, inner))]
-    ignored = sorted(_labels(source.listing.images) - _labels(images))
+    own = _labels(images)
+    ignored = sorted(_labels(source.listing.images) - own)
     namesakes = [other for other in sources if other.path.name == source.path.name]
     name = source.path.name + (f"-{namesakes.index(source) + 1}" if len(namesakes) > 1 else "")
     lines = [
@@ -184,7 +183,7 @@ def _describe(source: _Found, sources: list[_Found], recipe_folder: Path) -> str
         f"    path: {_scalar(_path_from(recipe_folder, source.path))}",
         *(f"    # {note}" for note in source.listing.notes),
     ]
-    if len(own := _labels(images)) == 1 and source.format == "fields":
+    if len(own) == 1 and source.format == "fields":
         name = POLLEN if label_key(*own) in _NO_CLASS else min(own)
         lines.append(f"    label: {_scalar(name)}  # the taxon of every grain")
     elif source.format == "fields" and all(_LIGHTS.fullmatch(label) for label in own):
@@ -194,9 +193,9 @@ def _describe(source: _Found, sources: list[_Found], recipe_folder: Path) -> str
         lines.append(f"    # label: {POLLEN}  # one class for all, if the folders are not taxa")
     if source.format in READERS:
         lines.append("    # partly_marked: true  # if some grains in these photos have no mark")
-    if plain := without_numbers(sorted(_labels(images))):
+    if plain := without_numbers(sorted(own)):
         lines += ["    rename:", *(f"      {_scalar(old)}: {_scalar(new)}" for old, new in plain.items())]
-    if source.format in READERS and UNKNOWN in _labels(images) and len(_labels(images)) > 1:
+    if source.format in READERS and UNKNOWN in own and len(own) > 1:
         lines.append(f"    ignore: [{', '.join(map(_scalar, [UNKNOWN, *ignored]))}]  # grains with no name")
     elif ignored:
         lines.append(f"    ignore: [{', '.join(map(_scalar, ignored))}]  # read as sources of their own")

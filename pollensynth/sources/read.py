@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from pollensynth.digests import text_digest
-from pollensynth.errors import Skipped, UserError
+from pollensynth.errors import Skipped, UserError, for_one
 from pollensynth.formats.finder import image_root
 from pollensynth.recipe import SourceSpec, Split
 from pollensynth.sources.boxed import NOT_ANNOTATED, clip_regions
@@ -54,7 +54,7 @@ class SourceReader:
             return f"{self._root}: nothing in it is used. Check the source's `format`, `only` and `ignore`."
         example = next((each for each in self.skipped[::-1] if each.reason != NOT_ANNOTATED), self.skipped[0])
         return (
-            f"{self._root}: none of its images can be used. For one, {example.origin}: {example.reason}. "
+            f"{self._root}: none of its images can be used.{for_one([example])} "
             "Check the source's `path` and `format`."
         )
 
