@@ -1,6 +1,7 @@
 """The layout of a built set, and opening one."""
 
 import itertools
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ FORMAT = "pollensynth-dataset"
 FORMAT_VERSION = 2
 DEFAULT_PARENT = Path("data")
 CROPS_FILE = "crops.safetensors"
+_OWN_IMAGE = re.compile(r"(scene-\d{6}|photo-\d{6,}-\d{2,})\.jpg")
 
 
 def annotation_file(root: Path, split: str) -> Path:
@@ -44,8 +46,8 @@ def own_files(root: Path) -> set[Path]:
     files = {root / "manifest.json", root / "report.html", root / CROPS_FILE}
     for split in ("train", "val", "test"):
         files.add(annotation_file(root, split))
-        folder = root / "images" / split
-        files.update(folder.glob(f"scene-{'[0-9]' * 6}*.jpg"), folder.glob(f"photo-{'[0-9]' * 6}*.jpg"))
+        images = (root / "images" / split).glob("*.jpg")
+        files.update(path for path in images if _OWN_IMAGE.fullmatch(path.name))
     return files
 
 
