@@ -288,3 +288,9 @@ def test_the_other_formats_are_audited_too(tmp_path, format):
     audit = check(tmp_path, workers=1)
     assert audit.format == format
     assert [(fault.kind, fault.files) for fault in audit.faults] == [("corrupt-image", ("images/b.jpg",))]
+
+
+def test_the_page_says_which_photos_are_model_labelled(tmp_path, entries):
+    val = write(tmp_path, "coco", entries) / "annotations/instances_val.json"
+    edit_json(val, lambda document: document["images"][0].update(model_labelled=True))
+    assert "1 of the photos are model-labelled" in check(tmp_path, workers=1).report.read_text("utf-8")

@@ -85,8 +85,12 @@ def _showable(inventory: Inventory, files: Files) -> dict[str, Annotations]:
             for region, box, share in zip(regions, boxes.tolist(), shares, strict=True)
             if share > 0
         )
-        synthetic = any(record.synthetic for record in inventory.records.get(path, []))
+        records = inventory.records.get(path, [])
+        synthetic = any(record.synthetic for record in records)
+        by_model = any(record.model_labelled for record in records)
         for split in inventory.splits[path]:
-            images[split].append(AnnotatedImage(path, subject.size, inside, split, synthetic))
+            images[split].append(
+                AnnotatedImage(path, subject.size, inside, split, synthetic, model_labelled=by_model)
+            )
     order = sorted(images, key=["train", "val", "test", UNSPLIT].index)
     return {split: Annotations(images[split], inventory.class_names) for split in order}
