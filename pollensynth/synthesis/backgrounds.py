@@ -23,6 +23,12 @@ class Background:
     pixels: np.ndarray
     clearance: np.ndarray  # distance in pixels to the black surround, one cell per CLEARANCE_STEP
 
+    @staticmethod
+    def all_lit(pixels: np.ndarray) -> "Background":
+        """A square with no black surround."""
+        side = len(pixels)
+        return Background(pixels, np.full((-(-side // CLEARANCE_STEP),) * 2, side, np.float32))
+
     def window(self, side: int, rng: np.random.Generator) -> "Background":
         """A random square that is mostly lit, in a random one of its eight orientations."""
         cells = -(-side // CLEARANCE_STEP)
@@ -54,7 +60,7 @@ def plain_slide(colour: tuple[int, int, int], side: int, rng: np.random.Generato
         np.exp(rng.normal(0, UNEVENNESS, (3, 3, 1))) * colour + rng.uniform(0, STRAY_LIGHT) * rng.random()
     )
     pixels = cv2.resize(cv2.convertScaleAbs(cv2.resize(coarse, (24, 24))), (side, side))
-    return Background(pixels, np.full((-(-side // CLEARANCE_STEP),) * 2, side, np.float32))
+    return Background.all_lit(pixels)
 
 
 def clean_background(photo: BackgroundPhoto, factor: float, min_side: int) -> Background:

@@ -16,6 +16,11 @@ def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return low * (high / low) ** rng.random()
 
 
+def sometimes(chance: float, low: float, high: float, rng: np.random.Generator) -> float:
+    """The strength of a trait that is absent, and so 0, but for the given chance."""
+    return rng.uniform(low, high) if rng.random() < chance else 0.0
+
+
 def pick[T](weights: Mapping[T, float], rng: np.random.Generator) -> T:
     left = rng.random() * sum(weights.values())
     for key, weight in weights.items():

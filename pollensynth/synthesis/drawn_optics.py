@@ -3,17 +3,9 @@
 import cv2
 import numpy as np
 
-from pollensynth.synthesis.chance import blur, log_uniform
-from pollensynth.synthesis.drawn_anatomy import (
-    TURN,
-    Anatomy,
-    arc,
-    bell,
-    mottle,
-    ray,
-    sometimes,
-    stroke,
-)
+from pollensynth.synthesis.chance import blur, log_uniform, sometimes
+from pollensynth.synthesis.drawn_anatomy import Anatomy, mottle, stroke
+from pollensynth.synthesis.drawn_forms import TURN, arc, bell, ray
 from pollensynth.synthesis.drawn_taxa import STAINS, WHITE, DrawnTaxon
 
 _OCTAGON = ray(np.arange(8) * TURN / 8).T

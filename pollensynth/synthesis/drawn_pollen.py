@@ -5,11 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pollensynth.synthesis.chance import blur
-from pollensynth.synthesis.drawn_anatomy import (
-    draw_anatomy,
-    sometimes,
-)
+from pollensynth.synthesis.chance import blur, sometimes
+from pollensynth.synthesis.drawn_anatomy import draw_anatomy
 from pollensynth.synthesis.drawn_optics import illuminate
 from pollensynth.synthesis.drawn_taxa import DrawnTaxon, sterile
 

@@ -6,14 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from pollensynth.synthesis.chance import log_uniform, pick
-from pollensynth.synthesis.drawn_anatomy import (
-    FORMS,
-    TURN,
-    Morphology,
-    random_morphology,
-    sometimes,
-)
+from pollensynth.synthesis.chance import log_uniform, pick, sometimes
+from pollensynth.synthesis.drawn_forms import FORMS, TURN, Morphology, random_morphology
 
 Lighting = Literal["bright-field", "dark-field", "reflected", "fluorescence"]
 

@@ -1,8 +1,8 @@
-"""Deciding how many grains of each class to paste, and what goes into every scene, before any is drawn."""
+"""Deciding what goes into every scene, before any is drawn."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product
 from typing import get_args
@@ -12,6 +12,7 @@ import numpy as np
 from pollensynth.grains.harvest import BackgroundPhoto, Cutout, Harvest, Patch
 from pollensynth.recipe import Light, Recipe, Split, SynthesisSpec
 from pollensynth.splitting.assign import Assignment
+from pollensynth.synthesis.balance import apportion, plan_counts
 from pollensynth.synthesis.scale import OutputScale
 from pollensynth.tiling import window_size
 
@@ -23,7 +24,6 @@ DIRTY_SHARE, DIRTY_FACTOR = 0.15, 6  # this share of the scenes has so many time
 DRAWN_SOURCE = "drawn"
 USUAL_DEBRIS = SynthesisSpec().debris
 MIN_BOX_MARGIN = 0.02  # below this, a source's boxes count as tight
-SHARE_TOLERANCE = 0.02  # by which a class may miss its val share
 # How often a grain is pasted. Beside its own photo, more would crowd the real grains out of training.
 MOST_PASTES, MOST_PASTES_BESIDE_PHOTO = 200, 12
 PATCH_COVER = 1.6  # the most that the bounds of a scene's patches add up to, as a share of it
@@ -47,6 +47,11 @@ class PatchPaste:
     most: int
 
 
+def _grains_of(pastes: Iterable[Paste], patches: Iterable[PatchPaste]) -> list[Cutout]:
+    alone = [paste.cutout for paste in pastes if paste.cutout.label]
+    return alone + [grain for paste in patches for grain in paste.patch.grains]
+
+
 @dataclass(frozen=True)
 class ScenePlan:
     number: int  # with the recipe's seed, this seeds the scene
@@ -66,8 +71,7 @@ class ScenePlan:
     @property
     def cutouts(self) -> list[Cutout]:
         """Its real grains."""
-        alone = [paste.cutout for paste in self.pastes if paste.cutout.label]
-        return alone + [grain for paste in self.patches for grain in paste.patch.grains]
+        return _grains_of(self.pastes, self.patches)
 
     @property
     def source(self) -> str:
@@ -92,8 +96,7 @@ class _Pool:
 
     @property
     def grains(self) -> list[Cutout]:
-        alone = [paste.cutout for label, own in self.pastes.items() if label for paste in own]
-        return alone + [grain for paste in self.patches for grain in paste.patch.grains]
+        return _grains_of(chain(*self.pastes.values()), self.patches)
 
     def scenes(self, grain_px: float, rng: np.random.Generator) -> Iterator[ScenePlan]:
         """Empty and unnumbered, without end. Each background is used equally often."""
@@ -354,53 +357,3 @@ def _within_limits[Limited: ("Paste", "PatchPaste")](
 def _shuffled_cycle[T](items: list[T], rng: np.random.Generator) -> Iterator[T]:
     while items:
         yield from (items[index] for index in rng.permutation(len(items)))
-
-
-def plan_counts(
-    real: np.ndarray,
-    pasteable: np.ndarray,
-    budget: int,
-    imbalance: float,
-    val_share: float,
-    limits: np.ndarray | None = None,
-) -> np.ndarray:
-    """Pastes of shape (classes, 2), for train and val, that add up to about `budget`.
-
-    `real`, `pasteable` and `limits` have that shape too: the boxes already in the set, the cut-outs at
-    hand, and the most pastes. Class totals fall geometrically by `imbalance`, from the class with the most
-    material to that with the least. A class is raised above that line only to reach its val share.
-    """
-    limits = np.where(pasteable > 0, np.inf, 0) if limits is None else limits
-    active = np.flatnonzero(pasteable.any(axis=1))
-    ranked = active[np.argsort(-(real + pasteable).sum(axis=1)[active], kind="stable")]
-    weights = np.zeros(len(real))
-    weights[ranked] = np.geomspace(1, 1 / imbalance, len(ranked))
-    low, high = 0.0, float(budget + real.sum()) * (1 + 1 / max(val_share, 0.01))
-    for _ in range(40):
-        head = (low + high) / 2
-        fits = _top_up(head * weights, real, limits, val_share).sum() <= budget
-        low, high = (head, high) if fits else (low, head)
-    return _top_up(low * weights, real, limits, val_share)
-
-
-def _top_up(totals: np.ndarray, real: np.ndarray, limits: np.ndarray, val_share: float) -> np.ndarray:
-    shares, can_paste = np.array([1 - val_share, val_share]), limits > 0
-    totals = np.where(can_paste[:, 0], np.minimum(totals, (real + limits)[:, 0] / shares[0]), totals)
-    # A side's real boxes set a floor on the total, if the other side can be raised to match.
-    floors = np.divide(real, shares, out=np.zeros(real.shape), where=can_paste[:, ::-1] & (shares > 0))
-    totals = np.maximum(totals, np.maximum(floors.max(axis=1), 1))
-    wanted = np.round(totals[:, None] * shares)
-    if val_share:
-        # In a small class, rounding alone can miss the share.
-        wanted[:, 1] = np.maximum(wanted[:, 1], 1)
-        off = np.abs(wanted[:, 1] / wanted.sum(axis=1) - val_share) > SHARE_TOLERANCE
-        wanted[off, 0] = np.maximum(np.round(wanted[off, 1] * shares[0] / val_share), 1)
-    return np.clip(wanted - real, 0, limits).astype(int)
-
-
-def apportion(weights: np.ndarray, total: int) -> np.ndarray:
-    """Whole numbers in proportion to `weights` that add up to `total`."""
-    exact = weights * total / max(weights.sum(), 1e-9)
-    counts = np.floor(exact + 1e-9).astype(int)
-    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
-    return counts

@@ -67,14 +67,15 @@ def choose_scale(found: Harvest, spec: SynthesisSpec) -> OutputScale:
         factors = dict.fromkeys(factors, 1.0)
         same_scale = len({calibration.get(source) for source in used}) == 1
         um_per_px = calibration.get(min(used)) if same_scale else None
-    _refuse_huge_photos(found, factors)
     zooms = {image.origin: image.zoom for image in found.readable if image.zoom != 1}
-    return OutputScale(grain_px, um_per_px if used <= calibration.keys() else None, factors, zooms)
+    scale = OutputScale(grain_px, um_per_px if used <= calibration.keys() else None, factors, zooms)
+    _refuse_huge_photos(found, scale)
+    return scale
 
 
-def _refuse_huge_photos(found: Harvest, factors: dict[str, float]) -> None:
+def _refuse_huge_photos(found: Harvest, scale: OutputScale) -> None:
     for image in found.readable:
-        factor = factors.get(image.source, 1) * image.zoom
+        factor = scale.factor_of(image)
         if image.size[0] * image.size[1] * factor**2 > MAX_SCALED_PIXELS:
             raise UserError(
                 f"{image.path} would have over {MAX_SCALED_PIXELS // 10**6} megapixels at the set's scale "

@@ -7,7 +7,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from pollensynth.synthesis.backgrounds import CLEARANCE_STEP, Background
+from pollensynth.synthesis.backgrounds import Background
 from pollensynth.synthesis.canvas import Look
 from pollensynth.synthesis.chance import (
     blur,
@@ -31,8 +31,7 @@ _STEPS = np.arange(256, dtype=np.float32) - 128
 def draw_slide(look: Look, side: int, real: Background | None, rng: np.random.Generator) -> Background:
     """A slide with nothing on it. `real` is a window of a photo, which it may be drawn over."""
     if real is None or rng.random() >= REAL_SHARE:
-        cells = -(-side // CLEARANCE_STEP)
-        real = Background(_illumination(look, side, rng), np.full((cells, cells), side, np.float32))
+        real = Background.all_lit(_illumination(look, side, rng))
     pixels, clearance = real.pixels, real.clearance
     relief = _medium(look, side, rng)
     while rng.random() < EDGE_SHARE:

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from pollensynth.synthesis.drawn_anatomy import FORMS, random_morphology
+from pollensynth.synthesis.drawn_forms import FORMS, random_morphology
 from pollensynth.synthesis.drawn_pollen import draw_grain
 from pollensynth.synthesis.drawn_taxa import Lighting, random_taxon
 

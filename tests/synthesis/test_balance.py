@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pollensynth.synthesis.plan import plan_counts
+from pollensynth.synthesis.balance import plan_counts
 
 
 def test_the_tail_follows_the_imbalance_and_every_class_has_its_val_share():
