@@ -69,12 +69,11 @@ def build(
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     out = Path(out or DEFAULT_PARENT / recipe.name)
     with on_cluster(cluster, recipe.local_paths, out):
-        return build_planned(recipe, out, workers, strict)[0]
+        _write_set(recipe, out, workers, strict)
+    return open_dataset(out)
 
 
-def build_planned(
-    recipe: Recipe, out: Path, workers: int | None = None, strict: bool = False
-) -> tuple[Dataset, BuildPlan]:
+def _write_set(recipe: Recipe, out: Path, workers: int | None, strict: bool) -> None:
     refuse_nesting(recipe.local_paths, out)
     with using_cache(), staged(out, own_files, "a dataset that pollensynth built") as root:
         _refuse_full_disk(recipe, out)
@@ -87,7 +86,6 @@ def build_planned(
         write_crops(root, plan, workers)
         _describe(root, draft, recipe, plan, tiles, scenes)
         move(draft / "images", root / "images")
-    return open_dataset(out), plan
 
 
 def _draft_folder(recipe: Recipe, plan: BuildPlan, out: Path) -> Path:
@@ -155,7 +153,7 @@ def plan_build(recipe: Recipe, workers: int | None = None, strict: bool = False)
         if not instance.region.crowd
     )
     scenes = plan_scenes(found, assignment, scale, real, recipe) if recipe.synthesis.images else []
-    return BuildPlan(collection, found, duplicates, assignment, scale, photos, real, scenes)
+    return BuildPlan(collection, found, duplicates, assignment, scale, photos, scenes)
 
 
 def _find_candidates(
@@ -173,7 +171,7 @@ def _plan_drawn_build(recipe: Recipe) -> BuildPlan:
     collection = Collection([source], [POLLEN], roles={POLLEN: POLLEN})
     scale = OutputScale(recipe.synthesis.grain_px or 0, None, {})
     scenes = plan_drawn_scenes(recipe, scale.grain_px)
-    return BuildPlan(collection, Harvest(), [], Assignment({}, {}, []), scale, [], Counter(), scenes)
+    return BuildPlan(collection, Harvest(), [], Assignment({}, {}, []), scale, [], scenes)
 
 
 def _refuse_empty(found: Harvest, recipe: Recipe) -> None:

@@ -1,10 +1,8 @@
 """Everything about a build that is settled before its images are drawn."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from pollensynth.grains.harvest import Harvest
-from pollensynth.recipe import Split
 from pollensynth.sources.source import Collection
 from pollensynth.splitting.assign import Assignment
 from pollensynth.splitting.groups import Duplicate
@@ -21,5 +19,4 @@ class BuildPlan:
     assignment: Assignment
     scale: OutputScale
     photos: list[TiledPhoto]
-    real: Counter[tuple[str, Split]]  # the photos' boxes, by class and split
     scenes: list[ScenePlan]
