@@ -200,10 +200,10 @@ def _workspace(out: Path | None) -> Iterator[tuple[Path | None, Path]]:
         with TemporaryDirectory(dir=cache) as progress:
             yield None, Path(progress)
         return
-    mark_used(cache / text_digest(out.resolve()))
+    mark_used(blocks := cache / text_digest(out.resolve()))
     with replacing(out) as root:
-        yield root, cache / text_digest(out.resolve())
-    shutil.rmtree(cache / text_digest(out.resolve()), ignore_errors=True)
+        yield root, blocks
+    shutil.rmtree(blocks, ignore_errors=True)
 
 
 def _factors(samples: list[Sample], scales: Scales) -> dict[Frame, float]:

@@ -61,10 +61,5 @@ class Earlier:
 def _as_found(old: StoredSample, sample: Sample) -> StoredSample:
     """Under the name, and at the place, that it has now."""
     paths = {path.name: path for frame in sample.frames for path, _ in frame.planes}
-    frames = [
-        replace(
-            each, frame=replace(each.frame, planes=tuple((paths[p.name], n) for p, n in each.frame.planes))
-        )
-        for each in old.frames
-    ]
+    frames = [each.moved(lambda path: paths[path.name]) for each in old.frames]
     return replace(old, name=sample.name, frames=frames, skipped=list(sample.skipped))

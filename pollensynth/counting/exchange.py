@@ -15,9 +15,7 @@ from pollensynth.counting.tally import FrameCount, Grain, SampleCount
 from pollensynth.formats.coco import coco_annotation, write_coco
 from pollensynth.images import encode_jpeg
 from pollensynth.storage import write_atomically
-from pollensynth.tiling import Window, grid, window_size
-
-SLIDE_PIECE_PX = 1024  # at the network's scale
+from pollensynth.tiling import Window, window_size
 
 
 def qupath_file(sample: SampleCount, count: FrameCount, colours: Colours) -> bytes:
@@ -28,7 +26,7 @@ def qupath_file(sample: SampleCount, count: FrameCount, colours: Colours) -> byt
     features = []
     paged = len({path for path, _ in count.frame.planes}) == 1
     scale, unit = count.scale.um_per_px or 1, "µm" if count.scale.um_per_px else "px"
-    for grain in filter(lambda each: each.counted, count.grains):
+    for grain in count.counted:
         x0, y0, x1, y1 = grain.box_xyxy
         ring = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])
         measurements = {
@@ -94,9 +92,7 @@ class CocoWriter:
 def _pieces(count: FrameCount) -> Iterator[tuple[Window, list[Grain], np.ndarray]]:
     """Uncounted grains at the edge get boxes too, or a training would take them for background."""
     frame, boxes = count.frame, as_boxes([grain.box_xyxy for grain in count.grains])
-    for window in grid(
-        frame.size, SLIDE_PIECE_PX / count.scale.factor if frame.is_slide else max(frame.size)
-    ):
+    for window in count.stored.windows():
         clipped, visible = crop_boxes(boxes, window)
         rows = np.flatnonzero(visible >= MIN_VISIBLE_SHARE)
         if len(rows) or not frame.is_slide:

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pollensynth.counting.corrections import JOURNAL, REVIEW
+from pollensynth.counting.corrections import JOURNAL
 from pollensynth.counting.first_release import migrate
 from pollensynth.counting.stored import FORMAT_VERSION, INDEX, SCAN, StoredCount, load_scan
 from pollensynth.digests import file_digest
@@ -20,7 +20,7 @@ from pollensynth.storage import move, write_atomically
 
 RECORD, FORMAT = "count.json", "pollensynth-count"
 COCO_FILE = "coco/annotations.json"
-DRAFT = ".tally"
+DRAFT, REVIEW = ".tally", "review"
 
 
 def read_record(root: Path) -> dict[str, Any]:

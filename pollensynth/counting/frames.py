@@ -1,6 +1,6 @@
 """What is counted in one piece: a photo, the planes of a z-stack, or a whole slide."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -37,8 +37,9 @@ class Frame:
     def path(self) -> Path:
         return self.planes[0][0]
 
-    def absolute(self) -> "Frame":
-        return replace(self, planes=tuple((path.resolve(), page) for path, page in self.planes))
+    def moved(self, place: Callable[[Path], Path]) -> "Frame":
+        """With each file where `place` puts it."""
+        return replace(self, planes=tuple((place(path), page) for path, page in self.planes))
 
 
 class Reader(Protocol):

@@ -1,17 +1,19 @@
 """Tallying: from what was scanned and what was corrected, to the tables, pictures and report."""
 
+import shutil
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from pollensynth.arguments import checked
 from pollensynth.charts import class_colours
 from pollensynth.console import say, track
 from pollensynth.counting.correction_table import read_corrections
-from pollensynth.counting.corrections import Grains, Journal, scanned_grains, with_answers, with_learnt
+from pollensynth.counting.corrections import Grains, Journal, scanned_grains, with_answers
 from pollensynth.counting.diagrams import study_diagram
 from pollensynth.counting.exchange import CocoWriter, qupath_file
 from pollensynth.counting.folder import COCO_FILE, Results, has_corrected_coco, open_count, rewriting
+from pollensynth.counting.frames import open_frame
+from pollensynth.counting.learnt import with_learnt
 from pollensynth.counting.pictures import Pictures, file_stems
 from pollensynth.counting.quantities import Sampling
 from pollensynth.counting.report import write_report
@@ -20,6 +22,7 @@ from pollensynth.counting.stored import INDEX, StoredCount
 from pollensynth.counting.tables import Counts, Row
 from pollensynth.counting.tally import FrameCount
 from pollensynth.digests import text_digest
+from pollensynth.errors import UnreadableImage
 from pollensynth.parallel import read_ahead
 from pollensynth.spreadsheets import write_table
 from pollensynth.storage import AnyPath, write_atomically
@@ -146,10 +149,16 @@ def _write_coco(
     shows = text_digest([count.corrections_digest for count, _ in frames])
     if wanted and not results.keep(COCO_FILE, shows) and not has_corrected_coco(results.root):
         writer = CocoWriter((results.draft / COCO_FILE).parent, list(pictures.colours))
-        if all(count.stored.is_at_hand() for count, _ in frames):
-            for count, stem in frames:
-                pictures.with_reader(count, partial(writer.add, count, stem=stem))
+        missing = {count.frame for count, _ in frames if not count.stored.is_at_hand()}
+        for count, stem in () if missing else frames:
+            try:
+                with open_frame(count.frame) as reader:
+                    writer.add(count, reader, stem)
+            except UnreadableImage:
+                missing.add(count.frame)
+        if not missing:
             writer.write(results.draft / COCO_FILE)
             return
-        pictures.missing |= {count.frame for count, _ in frames if not count.stored.is_at_hand()}
+        shutil.rmtree(writer.folder, ignore_errors=True)
+        pictures.missing |= missing
     results.leave("coco/")

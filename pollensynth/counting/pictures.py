@@ -1,15 +1,15 @@
 """A count's pictures. Each is made once, and again only if a correction changes what it shows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from pollensynth.boxes import as_boxes, grow_boxes, resize_boxes
 from pollensynth.charts import Colour, draw_boxes
 from pollensynth.counting.folder import Results
-from pollensynth.counting.frames import Frame, PhotoReader, Reader, open_frame
+from pollensynth.counting.frames import Frame, Reader, open_frame
 from pollensynth.counting.stored import SCAN, StoredCount, StoredFrame
 from pollensynth.counting.tally import FrameCount, Grain
 from pollensynth.digests import text_digest
@@ -73,79 +73,56 @@ class Pictures:
 
     def write(self, count: FrameCount, stem: str) -> None:
         """A frame's files in crops/ and annotated/."""
-        counted, keep = [grain for grain in count.grains if grain.counted], self.results.keep
+        keep, name = self.results.keep, f"annotated/{stem}.jpg"
         wanted = [
             grain
-            for grain in counted
+            for grain in count.counted
             if not keep(self._crop_file(grain), _moved_box(grain), self.old_crops.get(f"{grain.id:06}.jpg"))
         ]
-        photo = None if count.frame.is_slide else PhotoReader(count.frame)  # decoded once for both
-        for grain, pixels in self._crops(count, wanted, photo):
-            self._draft(self._crop_file(grain), pixels)
-        if not keep(name := f"annotated/{stem}.jpg", count.corrections_digest):
-            if (whole := self._whole(count, OVERVIEW_PX, photo)) is None:
-                self.results.leave(name)
-            else:
-                self._draft(name, annotate(whole, count, self.colours))
+        is_stale, is_scanned = not keep(name, count.corrections_digest), _scan_has_overview(count.stored)
+        whole = self._read(overview_file(count.stored)) if is_stale and is_scanned else None
+        needs_whole = is_stale and not is_scanned
+        if wanted or needs_whole:
+            with self._unless_missing(count), _open(count.stored) as reader:  # one decoding serves both
+                for grain, pixels in _crops(reader, count.frame, wanted):
+                    self._draft(self._crop_file(grain), pixels)
+                if needs_whole:
+                    whole = _whole(reader, count.frame, OVERVIEW_PX)
+        if whole is not None:
+            self._draft(name, annotate(whole, count, self.colours))
+        elif is_stale:
+            self.results.leave(name)
 
     def overview(self, count: FrameCount, side: int) -> np.ndarray | None:
         """Unmarked and at most that large, for the report. It is kept with the scan."""
         name = overview_file(count.stored)
-        if not self.results.read(name) and (whole := self._whole(count, side)) is not None:
-            self._draft(name, whole)
+        if not (_scan_has_overview(count.stored) or self.results.read(name)):
+            with self._unless_missing(count), _open(count.stored) as reader:
+                self._draft(name, _whole(reader, count.frame, side))
         return None if (pixels := self._read(name)) is None else fit(pixels, side)
 
     def thumbnails(self, count: FrameCount, grains: Sequence[Grain]) -> dict[int, bytes]:
         """JPEGs by id, for the report. They are kept with the scan."""
         names = {g.id: f"{SCAN}/thumbnails/{g.id}{_moved_box(g)}.jpg" for g in grains}
         found = {number: self.results.read(name) for number, name in names.items()}
-        crops = [(grain, self._read(self._crop_file(grain))) for grain in grains if not found[grain.id]]
-        for grain, pixels in (
-            *crops,
-            *self._crops(count, [grain for grain, pixels in crops if pixels is None]),
-        ):
+        crops = {grain: self._read(self._crop_file(grain)) for grain in grains if not found[grain.id]}
+        if uncut := [grain for grain, pixels in crops.items() if pixels is None]:
+            with self._unless_missing(count), _open(count.stored) as reader:
+                crops.update(_crops(reader, count.frame, uncut))
+        for grain, pixels in crops.items():
             if pixels is not None:
                 found[grain.id] = self._draft(names[grain.id], fit(pixels, THUMBNAIL_PX), MAILED_QUALITY)
         return {number: content for number, content in found.items() if content}
 
-    def with_reader(
-        self, count: FrameCount, use: Callable[[Reader], object], opened: Reader | None = None
-    ) -> bool:
-        """Whether the frame could be read."""
-        with suppress(UnreadableImage):
-            if count.stored.is_at_hand():
-                with nullcontext(opened) if opened else open_frame(count.frame) as reader:
-                    use(reader)
-                return True
-        self.missing.add(count.frame)
-        return False
+    @contextmanager
+    def _unless_missing(self, count: FrameCount) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableImage:
+            self.missing.add(count.frame)
 
     def _crop_file(self, grain: Grain) -> str:
         return f"crops/{self.class_folders[grain.label]}/{grain.id:06}.jpg"
-
-    def _crops(
-        self, count: FrameCount, grains: list[Grain], opened: Reader | None = None
-    ) -> Iterator[tuple[Grain, np.ndarray]]:
-        if not grains:
-            return
-        ordered = sorted(grains, key=lambda grain: grain.plane)  # a reader holds one plane at a time
-        each = read_ahead if count.frame.is_slide else map
-        with suppress(UnreadableImage):
-            if count.stored.is_at_hand():
-                with nullcontext(opened) if opened else open_frame(count.frame) as reader:
-                    yield from each(lambda grain: (grain, crop(reader, grain, count.frame.size)), ordered)
-                return
-        self.missing.add(count.frame)
-
-    def _whole(self, count: FrameCount, side: int, opened: Reader | None = None) -> np.ndarray | None:
-        frame, read = count.frame, list[np.ndarray]()
-        if frame.is_slide and count.stored.digest:
-            return self._read(overview_file(count.stored))
-        size, middle = scaled_size(frame.size, min(1, side / max(frame.size))), len(frame.planes) // 2
-        self.with_reader(
-            count, lambda reader: read.append(reader.read((0, 0, *frame.size), size, middle)), opened
-        )
-        return read[0] if read else None
 
     def _read(self, name: str) -> np.ndarray | None:
         return decode_jpeg(np.frombuffer(content, np.uint8)) if (content := self.results.read(name)) else None
@@ -153,6 +130,27 @@ class Pictures:
     def _draft(self, name: str, pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
         write_atomically(self.results.draft / name, content := encode_jpeg(pixels, quality))
         return content
+
+
+def _open(stored: StoredFrame) -> AbstractContextManager[Reader]:
+    if not stored.is_at_hand():
+        raise UnreadableImage(stored.frame.path, "it is not where it was counted")
+    return open_frame(stored.frame)
+
+
+def _crops(reader: Reader, frame: Frame, grains: list[Grain]) -> Iterator[tuple[Grain, np.ndarray]]:
+    ordered = sorted(grains, key=lambda grain: grain.plane)  # a reader holds one plane at a time
+    each = read_ahead if frame.is_slide else map
+    yield from each(lambda grain: (grain, crop(reader, grain, frame.size)), ordered)
+
+
+def _whole(reader: Reader, frame: Frame, side: int) -> np.ndarray:
+    size = scaled_size(frame.size, min(1, side / max(frame.size)))
+    return reader.read((0, 0, *frame.size), size, len(frame.planes) // 2)
+
+
+def _scan_has_overview(stored: StoredFrame) -> bool:
+    return stored.frame.is_slide and bool(stored.digest)
 
 
 def _moved_box(grain: Grain) -> str:

@@ -67,12 +67,7 @@ def _exhibits(
 ) -> Exhibits:
     """The photos that have the most doubtful grains, and the most doubtful of their grains."""
     ranked = sorted(
-        (
-            (grain, number)
-            for number, count in enumerate(sample.frames)
-            for grain in count.grains
-            if grain.counted
-        ),
+        ((grain, number) for number, count in enumerate(sample.frames) for grain in count.counted),
         key=lambda each: _doubt(each[0]),
     )
     doubts = [0.0] * len(sample.frames)
@@ -92,7 +87,7 @@ def _exhibits(
 
 def _marked(pixels: np.ndarray, count: FrameCount, colours: dict[str, str]) -> np.ndarray:
     """A white rim keeps a box in sight on any slide."""
-    grains, marked = [grain for grain in count.grains if grain.counted], pixels.copy()
+    grains, marked = count.counted, pixels.copy()
     boxes = resize_boxes(as_boxes([grain.box_xyxy for grain in grains]), count.frame.size, size_of(pixels))
     boxes += np.maximum(SMALLEST_BOX_PX - np.tile(boxes[:, 2:] - boxes[:, :2], 2), 0) * (-0.5, -0.5, 0.5, 0.5)
     for grain, (x0, y0, x1, y1) in zip(grains, boxes.round().astype(int).tolist(), strict=True):

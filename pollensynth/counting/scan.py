@@ -144,7 +144,8 @@ class Scanner:
         scan = partial(
             _scan_on_worker, origin, self.model.policy, self.progress, self.skip_blank, self.outlines
         )
-        list(parallel_map(scan, [(frame.absolute(), factors[frame]) for frame in factors], None, "Scanning"))
+        jobs = [(frame.moved(Path.resolve), factor) for frame, factor in factors.items()]
+        list(parallel_map(scan, jobs, None, "Scanning"))
 
     def _blocks(self, frame: Frame, reader: Reader, cores: list[Window], factor: float) -> Iterator[Block]:
         model, card = self.model, self.model.card

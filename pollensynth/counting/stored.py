@@ -29,11 +29,13 @@ from pollensynth.inference.policy import Policy
 from pollensynth.inference.progressive import Stages
 from pollensynth.pixel_size import ImageScale
 from pollensynth.storage import write_atomically
+from pollensynth.tiling import Window, grid
 
 FORMAT_VERSION = 2
 SCAN = "scan"
 INDEX = f"{SCAN}/samples.json"
 PIECES, PIECE_BYTES = 128, 2**18  # a larger file than these hold is known by so many parts of it
+SLIDE_PIECE_PX = 1024  # at the network's scale
 
 # Arrays with a row for each box, near misses too. Beside those of `Detections` there are always `ids`,
 # `frames` (each box's place in the sample's list), `planes`, and `inside` (whether that frame counts it).
@@ -79,6 +81,14 @@ class StoredFrame:
             return bool(self.digest) and frame_digest(self.frame) == self.digest
         except OSError:
             return False
+
+    def moved(self, place: Callable[[Path], Path]) -> "StoredFrame":
+        return replace(self, frame=self.frame.moved(place))
+
+    def windows(self) -> list[Window]:
+        """The images that a set to learn from would have of it: a photo whole, or a slide in pieces."""
+        frame = self.frame
+        return grid(frame.size, SLIDE_PIECE_PX / self.scale.factor if frame.is_slide else max(frame.size))
 
 
 @dataclass
@@ -145,12 +155,7 @@ class StoredCount:
 
     def move_images(self, place: Callable[[Path], Path]) -> None:
         for sample in self.samples:
-            sample.frames = [
-                replace(
-                    each, frame=replace(each.frame, planes=tuple((place(p), n) for p, n in each.frame.planes))
-                )
-                for each in sample.frames
-            ]
+            sample.frames = [each.moved(place) for each in sample.frames]
 
 
 _INDEX = TypeAdapter(StoredCount)

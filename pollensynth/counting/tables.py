@@ -48,10 +48,12 @@ class Counts(list[SampleCount]):
         policy = grains.policy.with_marker(marker) if marker else grains.policy
         self.roles: dict[str, ClassRole] = {**policy.label_roles, UNKNOWN: POLLEN}
         self._every_taxon = stored.groups.taxa(self.roles)
+        of_pollen = [name for name in stored.policy.roles if self.roles[name] == POLLEN]
+        unnamed = POLLEN if of_pollen == [POLLEN] else UNKNOWN
         for sample in self:
             sample.row = self.study.rows.get(sample.name)
             if sample.frames:
-                add_up(sample, self.study, self._every_taxon, marker)
+                add_up(sample, self.study, self._every_taxon, marker, unnamed)
                 if policy.confusion and not (stored.own_confidence or policy.out_of_season):
                     add_estimates(sample, self._every_taxon, policy)
         self._note_gaps()
@@ -323,7 +325,7 @@ class Counts(list[SampleCount]):
         rows: list[Row] = []
         columns = self.grain_columns
         for sample, count in ((s, each) for s in self for each in s.frames):
-            um, counted = count.scale.um_per_px, [each for each in count.grains if each.counted]
+            um, counted = count.scale.um_per_px, count.counted
             centres = box_centres(as_boxes([grain.box_xyxy for grain in counted]))
             times: list[object] = [None] * len(counted)
             if tape := sample.tape:

@@ -23,7 +23,7 @@ from pollensynth.digests import text_digest
 from pollensynth.errors import Skipped, UserError
 from pollensynth.inference.policy import Policy
 from pollensynth.pixel_size import ImageScale
-from pollensynth.taxonomy import POLLEN, UNKNOWN
+from pollensynth.taxonomy import POLLEN
 
 SAME_SCALE = 1.15  # a scan holds for scales within this factor of its own
 
@@ -61,6 +61,10 @@ class FrameCount:
     @property
     def area_px(self) -> float:
         return self.stored.area_px
+
+    @property
+    def counted(self) -> list[Grain]:
+        return [grain for grain in self.grains if grain.counted]
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class SampleCount:
 
     @property
     def counted(self) -> list[Grain]:
-        return [grain for frame in self.frames for grain in frame.grains if grain.counted]
+        return [grain for frame in self.frames for grain in frame.counted]
 
     @property
     def concentration(self) -> tuple[float, float, float] | None:
@@ -142,7 +146,7 @@ class SampleCount:
 def sample_counts(grains: Grains) -> list[SampleCount]:
     """Not yet added up."""
     rows = np.flatnonzero(grains.labels != NOT_POLLEN)
-    is_own = (grains.rows >= 0) & (grains.boxes == grains.anchors).all(axis=1)
+    is_own = (grains.rows >= 0) & ~grains.moved
     columns = (
         *(grains.planes, grains.labels, grains.best_guesses, grains.confidences, box_sizes(grains.boxes)),
         *(grains.inside, grains.ids, grains.verified, grains.learnt, np.where(is_own, grains.rows, None)),  # type: ignore[call-overload]
@@ -177,13 +181,15 @@ def _digest(grains: list[Grain]) -> str:
     return text_digest([(grain.box_xyxy, grain.label, grain.verified) for grain in grains])[:16]
 
 
-def add_up(sample: SampleCount, study: Study, taxa: Sequence[Taxon], marker: str | None) -> None:
-    """`taxa` hold every class."""
+def add_up(
+    sample: SampleCount, study: Study, taxa: Sequence[Taxon], marker: str | None, unnamed: str
+) -> None:
+    """`taxa` hold every class. `unnamed` is the model's label for pollen that it gives no taxon."""
     taxon_of = {label: taxon for taxon in taxa for label in taxon.classes}
     grains = sample.counted
     names = [taxon_of[grain.label].name for grain in grains]
     counts, verified = Counter(names), Counter(itertools.compress(names, (g.verified for g in grains)))
-    counts[taxon_of[UNKNOWN].name] += 0  # so that an empty sample still has a row
+    counts[taxon_of[unnamed].name] += 0  # so that an empty sample still has a row
     sample.pollen_sum = sum(counts[taxon.name] for taxon in taxa if taxon.in_sum)
     _take_scale(sample, study.um_per_px(sample.name))
     try:

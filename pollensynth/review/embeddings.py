@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 
 from pollensynth.console import progress_bar
-from pollensynth.counting.corrections import NOT_POLLEN, REVIEW, Grains
+from pollensynth.counting.corrections import NOT_POLLEN, Grains
+from pollensynth.counting.folder import REVIEW
 from pollensynth.counting.frames import Reader, open_frame
 from pollensynth.counting.stored import StoredCount
 from pollensynth.errors import UnreadableImage, UserError

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.linalg import solve
 
-from pollensynth.counting.corrections import NOT_POLLEN, Grains, relabelled
+from pollensynth.counting.corrections import NOT_POLLEN, Grains
+from pollensynth.counting.learnt import relabelled
 from pollensynth.taxonomy import POLLEN, UNKNOWN
 
 UNNAMED = POLLEN, UNKNOWN

@@ -1,7 +1,6 @@
 """`review --images`: finding a count's images again."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from pollensynth.console import say
@@ -28,13 +27,7 @@ def relink(root: Path, images: Path) -> None:
         by_name[file.name].append(file.parent)
 
     def found(each: StoredFrame) -> StoredFrame:
-        options = (
-            replace(
-                each,
-                frame=replace(each.frame, planes=tuple((folder / p.name, n) for p, n in each.frame.planes)),
-            )
-            for folder in by_name[each.frame.path.name]
-        )
+        options = (_in_folder(each, folder) for folder in by_name[each.frame.path.name])
         return each if each.is_at_hand() else next(filter(StoredFrame.is_at_hand, options), each)
 
     for sample in stored.samples:
@@ -44,3 +37,7 @@ def relink(root: Path, images: Path) -> None:
     with rewriting(root) as results:
         stored.save(results.draft)
         write_results(results, corrected(stored, root))
+
+
+def _in_folder(stored: StoredFrame, folder: Path) -> StoredFrame:
+    return stored.moved(lambda path: folder / path.name)

@@ -134,7 +134,7 @@ class Api:
         if since.version == session.version:
             return state
         names, roles, audit = session.class_names, grains.policy.roles, grains.audit
-        colours, is_moved = class_colours(roles), (grains.boxes != grains.anchors).any(axis=1)
+        colours = class_colours(roles)
         last = next((action for action in reversed(session.undoable()) if action.answers), None)
         columns = {
             "labels": session.codes.astype("<u2"),
@@ -143,7 +143,7 @@ class Api:
                 VERIFIED * grains.verified
                 + LEARNT * grains.learnt
                 + INSIDE * grains.inside
-                + MOVED * is_moved
+                + MOVED * grains.moved
             ).astype("u1"),
             "certainty": (100 * session.certainty.clip(0, 1)).round().astype("u1"),
         }

@@ -16,13 +16,12 @@ from pollensynth.counting.corrections import (
     Grains,
     Journal,
     place_of,
-    save_learnt,
     scanned_grains,
     standing,
     with_answers,
-    with_learnt,
 )
 from pollensynth.counting.folder import open_count
+from pollensynth.counting.learnt import save_learnt, with_learnt
 from pollensynth.counting.outputs import tally
 from pollensynth.errors import UserError, first_line
 from pollensynth.review.embeddings import CACHE, Cache, Embedder, Pictures, Progress, keys_of
@@ -139,7 +138,7 @@ class Session:
 
     def _embed_changed(self, projection: Projection) -> None:
         grains = self.grains
-        rows = np.flatnonzero((grains.rows < 0) | (grains.boxes != grains.anchors).any(axis=1))
+        rows = np.flatnonzero((grains.rows < 0) | grains.moved)
         list(self.embedder.fill(grains, rows))
         points = self.embedder.points(grains, rows, projection)
         with self.lock:

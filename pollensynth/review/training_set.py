@@ -20,10 +20,9 @@ from pollensynth.images import encode_jpeg
 from pollensynth.review.learner import UNNAMED
 from pollensynth.storage import cache_dir, safe_names, write_atomically
 from pollensynth.taxonomy import POLLEN
-from pollensynth.tiling import Window, grid, window_size
+from pollensynth.tiling import Window, window_size
 
 FILE = "annotations.json"
-PIECE_PX = 1024  # of a slide, at the network's scale
 MOST_IMAGES = 400
 DOUBTFUL_OBJECTNESS = 0.05  # above the threshold
 DOUBTFUL_LEARNT = 0.6
@@ -107,7 +106,7 @@ def write_training_set(grains: Grains, folder: Path, rejected: np.ndarray | None
 def _pieces(stored: StoredFrame, grains: Grains, rows: np.ndarray) -> Iterator[tuple[Window, np.ndarray]]:
     """A photo whole, or the pieces of a slide that have a box, each with the rows that it shows."""
     frame, boxes = stored.frame, grains.boxes[rows]
-    for window in grid(frame.size, PIECE_PX / stored.scale.factor if frame.is_slide else max(frame.size)):
+    for window in stored.windows():
         own = rows[
             (boxes[:, 2:] > np.add(window[:2], 1)).all(axis=1)
             & (boxes[:, :2] < np.subtract(window[2:], 1)).all(axis=1)

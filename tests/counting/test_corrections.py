@@ -142,6 +142,22 @@ def test_answers_wait_while_their_photo_is_replaced(out, counter, tmp_path):
     assert counts(counter(tmp_path / "in", um_per_px=0.5)[0])["Alnus"] == 1
 
 
+def test_a_coco_set_stays_whole_while_a_plane_is_missing(counter, tmp_path):
+    save(tmp_path / "in" / "a.png", discs((200, 200), (50, 50, "blue")))
+    save(tmp_path / "in" / "b_z1.png", discs((200, 200)))
+    save(plane := tmp_path / "in" / "b_z2.png", discs((200, 200), (99, 99, "red")))
+    counter(tmp_path / "in", um_per_px=0.5, coco=True, merge=False)
+    before = contents(coco := tmp_path / "out" / "coco")
+    away = plane.rename(tmp_path / plane.name)
+    correct(tmp_path / "out", "id,class\n1,Alnus\n")
+    assert contents(coco) == before
+    away.rename(plane)
+    ps.tally(tmp_path / "out")
+    document = json.loads((coco / "annotations.json").read_bytes())
+    assert len(document["images"]) == 2
+    assert "Alnus" in [each["name"] for each in document["categories"]]
+
+
 def test_drawn_and_moved_boxes_and_undo_keep_every_id(out):
     stored, journal = open_count(out), Journal(out)
     place = place_of(*stored.frames[0])

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -10,6 +11,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from pollensynth.build import build
+from pollensynth.counting.count import count
 from pollensynth.counting.planes import merge_planes, one_box_each
 from pollensynth.counting.quantities import Sampling
 from pollensynth.counting.scan import SEAM_SLACK
@@ -186,6 +188,17 @@ def test_the_summary_leaves_markers_and_debris_out_of_the_sum(counter, mixed, tm
         ("bubble", "1", "", ""),
     ]
     assert {(row["sample"], row["pollen_sum"]) for row in rows} == {("'@site <i>", "5")}
+
+
+def test_a_model_that_names_no_taxa_has_no_empty_row_for_unknown(perfect, tmp_path):
+    save(tmp_path / "in" / "blank" / "a.png", discs((200, 200)))
+    save(tmp_path / "in" / "one" / "a.png", discs((200, 200), (99, 99, "red")))
+    roles = {"pollen": "pollen", "impurity": "debris", "marker": "marker", "bubble": "debris"}
+    model = replace(perfect, policy=replace(perfect.policy, roles=roles))
+    rows = count(model, tmp_path / "in", um_per_px=0.5).rows
+    assert [(row["class"], row["count"]) for row in rows] == [("pollen", 0), ("pollen", 1)]
+    rows = count(perfect, tmp_path / "in", um_per_px=0.5).rows
+    assert [(row["class"], row["count"]) for row in rows] == [("unknown", 0), (RED, 1), ("unknown", 0)]
 
 
 def test_no_markers_is_an_error_that_keeps_the_counts(counter, tmp_path):

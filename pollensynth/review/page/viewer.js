@@ -10,6 +10,11 @@ const area = ([x0, y0, x1, y1]) => (x1 - x0) * (y1 - y0);
 const middle = ([x0, y0, x1, y1]) => [(x0 + x1) / 2, (y0 + y1) / 2];
 const upright = ([x0, y0, x1, y1]) => [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)];
 
+async function fetchFrame(asked) {
+  const frame = await call("frame", asked);
+  return { ...frame, places: new Map(frame.ids.map((id, place) => [id, place])) };
+}
+
 export class Viewer {
   frame = null;
   current = null; // an id
@@ -37,9 +42,8 @@ export class Viewer {
   }
 
   async #load(asked) {
-    const request = ++this.#request, frame = await call("frame", asked);
+    const request = ++this.#request, frame = await fetchFrame(asked);
     if (request !== this.#request) return false;
-    frame.places = new Map(frame.ids.map((id, place) => [id, place]));
     this.frame = frame;
     return true;
   }
@@ -62,9 +66,9 @@ export class Viewer {
   }
 
   async reload() {
-    const shown = this.frame, frame = shown && (await call("frame", { frame: shown.frame }));
+    const shown = this.frame, frame = shown && (await fetchFrame({ frame: shown.frame }));
     if (!frame || this.frame?.frame !== frame.frame) return;
-    this.frame = { ...frame, places: new Map(frame.ids.map((id, place) => [id, place])) };
+    this.frame = frame;
     this.draw();
   }
 
@@ -213,7 +217,6 @@ export class Viewer {
 
   #drawBoxes(pen) {
     const { count, canvas } = this, dragged = this.#drag?.box;
-    pen.font = "12px system-ui";
     this.frame.ids.forEach((id, place) => {
       if (id === this.current || count.isOut(id) || (this.hidesLabels && !count.isInside(id))) return;
       const [x0, y0, x1, y1] = this.#onScreen(this.frame.boxes[place]);
