@@ -15,6 +15,10 @@ _HEADINGS = {
     "y": "ymin y1 miny top ytop bboxy y",
     "x2": "xmax x2 maxx right",
     "y2": "ymax y2 maxy bottom",
+    "x3": "x3",  # a rotated box has four corners
+    "y3": "y3",
+    "x4": "x4",
+    "y4": "y4",
     "cx": "cx xc xcenter xcentre centerx centrex centroidx xcentroid",
     "cy": "cy yc ycenter ycentre centery centrey centroidy ycentroid",
     "w": "bboxwidth boxwidth bboxw w width",
@@ -72,7 +76,7 @@ def _headings(row: Sequence[str]) -> list[str]:
     headings = _plain(row)
     present, renamed = set(headings), {}
     if {"x0", "x1"} <= present:  # corners that are counted from 0
-        renamed = {"x0": "x1", "y0": "y1", "x1": "x2", "y1": "y2"}
+        renamed = {f"{axis}{corner}": f"{axis}{corner + 1}" for axis in "xy" for corner in range(4)}
     elif is_imagej_header(row):
         renamed = {"bx": "left", "by": "top", "x": "cx", "y": "cy", "xm": "centroidx", "ym": "centroidy"}
         renamed |= {"label": "imagejlabel"} if _has_other_label(present) else {}

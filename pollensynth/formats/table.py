@@ -189,7 +189,10 @@ def _regions(entry: dict[str, str]) -> list[Region]:
     """Empty for a row that only names an image, which says that it is free of grains."""
     if not any(entry.get(key) for key in ("label", "x", "y", "cx", "cy")):
         return []
-    if {"x", "y", "x2", "y2"} <= entry.keys():
+    if {"x", "y", "x2", "y2", "x3", "y3", "x4", "y4"} <= entry.keys():
+        xs, ys = ([number(entry[axis + corner]) for corner in ("", "2", "3", "4")] for axis in "xy")
+        x, y, x2, y2 = min(xs), min(ys), max(xs), max(ys)
+    elif {"x", "y", "x2", "y2"} <= entry.keys():
         x, y, x2, y2 = (number(entry[key]) for key in ("x", "y", "x2", "y2"))
     else:
         width, height = number(entry["w"]), number(entry["h"])

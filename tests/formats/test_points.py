@@ -68,6 +68,10 @@ FILES = {
         NAMES,
     ),
     "Results.csv": (" ,Label,Area,X,Y\n1,a.png,0,84,66\n2,a.png:0095,0,245,95\n", ["pollen"] * 2),
+    "Results of a.csv": (
+        " ,Label,Area,X,Y\n1,,0,84,66\n2,,0,245,95\n3,Mean,0,164.5,80.5\n4,SD,0,113.8,20.5\n5,Min,0,84,66\n",
+        ["pollen"] * 2,
+    ),
     "a.csv": ("x,y\n84,66\n245,95\n", ["pollen"] * 2),
     "a_points.csv": ("index,axis-0,axis-1\n0,66,84\n1,95,245\n", ["pollen"] * 2),
     "a.json": (json.dumps({"shapes": SHAPES}), NAMES),

@@ -38,6 +38,10 @@ SAME_BOXES = {
     "bare corners": TABLE,
     "bare sizes": table("{file},{x},{y},{w},{h},{label}"),
     "bare Cretan": table("{label},{x},{y},{w},{h},{file},200,100"),
+    "four corners": "file,label,x1,y1,x2,y2,x3,y3,x4,y4\n"
+    + table("{file},{label},{x},{cy},{cx},{y},{x2},{cy},{cx},{y2}"),
+    "four corners from 0": "file,label,x0,y0,x1,y1,x2,y2,x3,y3\n"
+    + table("{file},{label},{x},{y},{x2},{y},{x2},{y2},{x},{y2}"),
     "tabs": (HEADER + TABLE).replace(",", "\t"),
     "decimal commas": "Image;X (px);Y (px);Width;Height;Species\n"
     + table("{file};{x},0;{y},0;{w},0;{h},0;{label}"),
