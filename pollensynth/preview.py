@@ -49,7 +49,7 @@ def preview(
             *write_sheets(root, "rejected", _rejected(plan.found.rejected), CUTOUT_SIDE),
             *write_sheets(root, "scenes", _scenes(plan, recipe), SCENE_SIDE),
         ]
-    for note in plan.collection.notes:
+    for note in plan.collection.notes + plan.found.notes:
         say(note)
     for entry in plan.collection.skipped + plan.found.skipped:
         say(f"Skipped {entry.origin}: {entry.reason}")

@@ -162,6 +162,11 @@ class Recipe(Settings):
         return [source.path for source in self.sources if source.path]
 
     @property
+    def debris_is_class(self) -> bool:
+        """If it is, a piece without a box would be a wrong label."""
+        return any(source.label and source.format == "debris" for source in self.sources)
+
+    @property
     def stated_roles(self) -> dict[str, ClassRole]:
         """By `label_key`: those of the sources of debris and markers, unless `class_roles` says otherwise."""
         of_sources: dict[str, ClassRole] = {

@@ -78,7 +78,8 @@ class StoredFrame:
     def is_at_hand(self) -> bool:
         """Whether its files are still the ones that were counted."""
         try:
-            return bool(self.digest) and frame_digest(self.frame) == self.digest
+            is_whole = all(path.is_file() for path, _ in self.frame.planes)
+            return bool(self.digest) and is_whole and frame_digest(self.frame) == self.digest
         except OSError:
             return False
 

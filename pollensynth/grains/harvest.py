@@ -101,8 +101,7 @@ def harvest(images: list[SourceImage], recipe: Recipe, workers: int | None = Non
     result.notes += _crop_notes(result)
     result.notes += [note for source in recipe.sources for note in doubts_about(source, extracted)]
     _select(result, recipe)
-    if any(source.label and source.format != "fields" for source in recipe.sources):
-        # Where debris has a class, unlabelled pieces would teach the opposite.
+    if recipe.debris_is_class:
         result.debris = []
     return result
 
@@ -197,7 +196,7 @@ def _crop_notes(result: Harvest) -> list[str]:
         for label, count in rejected.items()
         if kept[label] < FEWEST_CROPS_KEPT * (kept[label] + count)
     ]
-    note = f"Few crops could be cut out of {', '.join(poor)}. The report shows why the others were rejected."
+    note = f"Few crops could be cut out of {', '.join(poor)}. The pictures of the rejected ones say why."
     return [note] if poor else []
 
 

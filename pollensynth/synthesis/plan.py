@@ -199,9 +199,7 @@ def _outline_scenes(
     spec = recipe.synthesis
     # Apart from `rng`, so that `variety` changes how the scenes look and not which grains they hold.
     varied = iter((np.random.default_rng([recipe.seed, 0, 1]).random(images) < spec.variety).tolist())
-    # Where debris is a class, a piece without a box would be a wrong label.
-    debris_is_class = any(source.label and source.format == "debris" for source in recipe.sources)
-    dirt = 0 if debris_is_class else spec.debris / USUAL_DEBRIS
+    dirt = 0 if recipe.debris_is_class else spec.debris / USUAL_DEBRIS
     plans: list[ScenePlan] = []
     for pool, wanted, count in zip(pools, counts, _scenes_by_pool(counts.sum(axis=1), images), strict=True):
         scenes, debris = pool.scenes(grain_px, rng), _shuffled_cycle(pool.pastes[None], rng)

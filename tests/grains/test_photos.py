@@ -54,6 +54,17 @@ def test_fields_keep_every_form_of_a_taxon_and_leave_none_in_the_background(tmp_
         assert background[grain].std(axis=0).min() > 0.7, "the patch is smoother than the slide"
 
 
+@pytest.mark.parametrize(("format", "pieces"), [("markers", 1), ("debris", 0)])
+def test_unlabelled_debris_is_left_out_only_where_debris_is_a_class(tmp_path, format, pieces):
+    save(tmp_path / "Betula" / "slide.png", photograph([*GRAINS, SPECK], PINK))
+    save(tmp_path / "spores" / "1.png", photograph([blob((90, 90), (45, 45), 28)], PINK))
+    sources = [
+        {"format": "fields", "path": tmp_path / "Betula"},
+        {"format": format, "path": tmp_path / "spores", "label": "spore"},
+    ]
+    assert len(plan_build(Recipe(sources=sources), workers=1).found.debris) == pieces
+
+
 def test_a_crowded_dark_field_is_not_taken_for_a_black_surround(tmp_path):
     grains = [blob((450, 350), (x, y), 30) for x in range(60, 420, 110) for y in range(60, 320, 110)]
     save(tmp_path / "Betula" / "slide.png", photograph(grains, (15, 13, 9), slide=(10, 10, 14)))
