@@ -1,9 +1,11 @@
 """Whether the default build does better than a few boxed photos alone, at equal steps.
 
 python benchmarks/few_photos.py OUT [--tune] [--labs LAB...] [--photos N...] [--seeds N...] [--steps N]
+    [--classifier]
 
-Each seed draws its own photos. The locator is trained with no classifier, and is scored on the lab's `-test`
-folder at the scale of its training photos, or with `--tune` on held-out photos. It resumes.
+Each seed draws its own photos. The locator is trained with no classifier unless that is asked for, and is
+scored on the lab's `-test` folder at the scale of its training photos, or with `--tune` on held-out photos.
+It resumes.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from held_out import HELD, HERE
 
 import pollensynth as ps
 from pollensynth.boxes import to_xywh
+from pollensynth.cli.tuning import tune_process
 from pollensynth.dataset.thumbnails import interleave
 from pollensynth.evaluation.scoring import detect_photos, evaluate, sum_up
 from pollensynth.formats.annotations import AnnotatedImage, boxes_of
@@ -26,7 +29,7 @@ from pollensynth.recipe import load_recipe
 from pollensynth.sources.boxed import read_boxed
 from pollensynth.sources.collect import collect_sources
 from pollensynth.taxonomy import POLLEN
-from pollensynth.training.config import load_config
+from pollensynth.training.config import Config, load_config
 
 DATA = HERE.parent.parent / "shared" / "data"
 BUILDS = {"alone": ["synthesis.images=0"], "default": []}
@@ -69,11 +72,12 @@ def write_recipe(photos: list[AnnotatedImage], count: int, seed: int, out: Path)
     return out / "lab.yaml"
 
 
-def measure(recipe: Path, overrides: list[str], test: list[AnnotatedImage], steps: int, seed: int) -> dict:
+def measure(
+    recipe: Path, overrides: list[str], test: list[AnnotatedImage], config: Config, seed: int
+) -> dict:
     started, work = time.process_time(), recipe.parent
     dataset = ps.build_dataset(load_recipe(recipe, overrides), work / "set", workers=1)
-    config = load_config("cpu", ["classifier=null", "check_images=2", f"check_every={steps + 1}"])
-    model = ps.train(dataset, config, work / "run", steps=steps, seed=seed)
+    model = ps.train(dataset, config, work / "run", seed=seed)
     factor = dataset.manifest["scale"]["factors"]["photos"] * model.card.data.factor
     found, _ = detect_photos(model, test, factor)
     labels = {region.label for photo in test for region in photo.regions}
@@ -107,14 +111,18 @@ def print_table(results: dict[str, dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="one for each choice of --tune and --steps")
+    parser.add_argument("out", type=Path, help="one for each choice of --tune, --steps and --classifier")
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--labs", nargs="+", default=["Maize", "CPD-1"])
     parser.add_argument("--photos", nargs="+", type=int, default=[5, 10, 25])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--builds", nargs="+", default=list(BUILDS), help="or overrides, with + between them")
-    parser.add_argument("--steps", type=int, default=150)
+    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--classifier", action="store_true")
     options = parser.parse_args()
+    tune_process()
+    alone = [] if options.classifier else ["classifier=null", "check_images=2"]
+    config = load_config("cpu", [f"steps={options.steps}", *alone])
     file, work = options.out / "results.json", options.out.resolve() / "work"
     results = json.loads(file.read_bytes()) if file.exists() else {}
     labs = {lab: photos_of(lab, options.tune) for lab in options.labs}
@@ -125,7 +133,7 @@ def main() -> None:
                 write_recipe(labs[lab][0], count, seed, work),
                 BUILDS.get(build, build.split("+")),
             )
-            results[key] = measure(recipe, overrides, labs[lab][1], options.steps, seed)
+            results[key] = measure(recipe, overrides, labs[lab][1], config, seed)
             file.write_text(json.dumps(results, indent=1))
     print_table(results)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from labs import DATA, pointed_lab, score_rows
 
 import pollensynth as ps
+from pollensynth.cli.tuning import tune_process
 from pollensynth.recipe import Recipe, SourceSpec
 from pollensynth.training.config import load_config
 
@@ -21,6 +22,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=150)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
+    tune_process()
     out, lab = options.out.resolve(), pointed_lab("Rice", tune=False)
     if not (out / "set").exists():
         (out / "Rice").mkdir(parents=True, exist_ok=True)

@@ -28,7 +28,7 @@ class Learner:
         self.config, self.device, self.has_objectness = config, processes.device, has_objectness
         self.dtype = choose_dtype(self.device, config.precision)
         self.network = network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.optimiser = Optimiser(network, config, self.dtype)
+        self.optimiser = Optimiser(network, config, self.dtype, has_objectness)
         self.average = WeightAverage(network)
         # The other libraries' losses branch on the boxes, and leave some layers out of a step that has none.
         steady = isinstance(network, GridNetwork)

@@ -82,6 +82,13 @@ def detection_loss(
     )
     if config.class_loss == "focal":
         class_loss = class_loss * (logits.sigmoid() - wanted) ** FOCAL_POWER
+    class_total = config.class_gain * class_loss.sum()
+    if has_objectness:
+        # The loss above is nearly all about finding. This sets the classes against each other.
+        unnamed = logits.shape[-1] - 1  # the class of drawn grains
+        own = logits[targets.image, targets.cell, :unnamed]
+        naming = F.cross_entropy(own, targets.classes, ignore_index=unnamed, reduction="none")
+        class_total += (naming * targets.quality).sum()
 
     sides, centres, strides = (
         sides[targets.image, targets.cell].float(),
@@ -94,7 +101,7 @@ def detection_loss(
     return Losses(
         BOX_GAIN * (box_loss * targets.quality).sum() / total,
         SIDE_GAIN * (distribution_focal_loss(sides, distances) * targets.quality).sum() / total,
-        config.class_gain * class_loss.sum() / total,
+        class_total / total,
     )
 
 

@@ -13,13 +13,17 @@ from pollensynth.training.config import TrainConfig
 MOMENTUM = 0.9
 MAX_GRADIENT_NORM = 10
 NEWTON_STEPS = 3
+NAMING_HASTE = 30  # times the learning rate
 
 
 class Optimiser:
     """AdamW, or Muon for the hidden convolutions with AdamW for the rest."""
 
-    def __init__(self, network: nn.Module, config: TrainConfig, dtype: torch.dtype) -> None:
-        self.config = config
+    def __init__(
+        self, network: Network, config: TrainConfig, dtype: torch.dtype, has_objectness: bool = False
+    ) -> None:
+        # Beside an objectness, all classes start as copies of it, and have far to go before they differ.
+        self.naming = [each.get_parameter("weight") for each in network.class_outputs() if has_objectness]
         self.parameters = list(network.parameters())
         hidden = [
             module.weight
@@ -29,9 +33,10 @@ class Optimiser:
         self.muon = Muon(hidden if config.optimizer == "muon" else [], config.weight_decay)
         taken = {id(weight) for weights in self.muon.by_shape for weight in weights}
         rest = [parameter for parameter in self.parameters if id(parameter) not in taken]
+        decayed = {id(each) for each in rest if each.ndim > 1} - set(map(id, self.naming))
         groups = [
-            {"params": [each for each in rest if each.ndim > 1], "weight_decay": config.weight_decay},
-            {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0},
+            {"params": [each for each in rest if id(each) in decayed], "weight_decay": config.weight_decay},
+            {"params": [each for each in rest if id(each) not in decayed], "weight_decay": 0},
         ]
         self.adamw = torch.optim.AdamW(groups, betas=(MOMENTUM, 0.99), fused=True)
         # AdamW makes its state at the first step. A checkpoint needs it sooner.
@@ -51,10 +56,14 @@ class Optimiser:
         norm = nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
         # In float16 an overflow only means that the loss was scaled too far, and the step is skipped.
         if not self.scaler.is_enabled() or norm.isfinite():
+            class_rows = [weight.detach()[:-1] for weight in self.naming]
+            before = [rows.clone() for rows in class_rows]
             for each in self.adamw, self.muon:
                 for group in each.param_groups:
                     group["lr"] = learning_rate
                 each.step()
+            for rows, old in zip(class_rows, before, strict=True):
+                rows.copy_(old.lerp(rows, NAMING_HASTE))
         self.scaler.update()
 
     def clear_gradients(self) -> None:

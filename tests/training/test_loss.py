@@ -76,6 +76,20 @@ def test_a_batch_with_no_boxes_teaches_background(class_loss):
     assert (class_gradients([], [], class_loss) > 0).all()
 
 
+@pytest.mark.parametrize(("true_class", "signs"), [(0, [-1, 1]), (1, [1, -1])])
+def test_beside_an_objectness_the_classes_are_set_against_each_other(true_class, signs):
+    def gradients(index):
+        logits = torch.zeros(1, len(CENTRES), 3, requires_grad=True)
+        sides, strides = torch.zeros(1, len(CENTRES), 4, BINS), torch.full((len(CENTRES), 1), 8.0)
+        batch = Batch(torch.zeros(0), torch.tensor([[[0.0, 0, 96, 96]]]), torch.tensor([[index]]))
+        config = TrainConfig(steps=1, class_gain=1e-9)
+        losses = detection_loss(Prediction(logits, sides, CENTRES, strides), batch, config, True)
+        return torch.autograd.grad(losses.classes, logits)[0][0].sum(dim=0).tolist()
+
+    assert gradients(true_class) == pytest.approx([0.5 * signs[0], 0.5 * signs[1], 0], abs=1e-4)
+    assert gradients(2) == pytest.approx([0, 0, 0], abs=1e-4)  # a drawn grain has no name
+
+
 def test_a_crowd_is_neither_grain_nor_background():
     gradients = class_gradients([[0.0, 0, 48, 96], [48, 0, 96, 96]], [CROWD, PADDING], "bce")
     assert torch.equal(gradients == 0, CENTRES[:, 0] < 48)
