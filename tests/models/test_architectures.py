@@ -84,14 +84,15 @@ def test_the_switches_take_out_what_they_name():
 
 
 @pytest.fixture
-def shallow_transformers(monkeypatch):
+def shallow_resnets(monkeypatch):
     """Every kind of layer, but fewer of each. tests/saved/test_runs.py has the whole networks."""
-    for name, (resnet, rest) in rtdetr.VARIANTS.items():
+    for name in "rtdetr-r18", "rtdetr-r50":
+        resnet, rest = rtdetr.VARIANTS[name]
         shallow = resnet | {"depths": [1] * 4}, rest | {"decoder_layers": 2, "hidden_expansion": 0.5}
         monkeypatch.setitem(rtdetr.VARIANTS, name, shallow)
 
 
-@pytest.mark.usefixtures("shallow_transformers")
+@pytest.mark.usefixtures("shallow_resnets")
 @pytest.mark.parametrize(
     ("design", "steps", "rate"),
     [
