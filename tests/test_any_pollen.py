@@ -93,7 +93,7 @@ def test_a_users_own_run_of_that_name_comes_first(run, tmp_path, monkeypatch):
 
 
 def test_a_default_training_does_not_forget_other_slides(small_set, tmp_path):
-    config = load_config("cpu", ["steps=150", "size=128", "check_images=2", "classifier=null"])
+    config = load_config("cpu", ["steps=150", "check_images=2", "classifier=null"])
     run = ps.train(small_set, config, tmp_path / "run").folder
     other = ps.build_dataset(
         load_recipe("any-pollen", ["synthesis.images=44", "split.val=0.9", "seed=9"]), tmp_path / "other", 1
