@@ -10,7 +10,6 @@ from pollensynth.inference.engines import TorchEngine
 from pollensynth.inference.locator import Locator
 from pollensynth.inference.model import load
 from pollensynth.inference.run import Card, Run, save_card, save_tensors
-from pollensynth.models import rtdetr
 from pollensynth.models.architectures import make_network
 from pollensynth.models.blocks import AttentionBlock
 from pollensynth.models.design import Design
@@ -83,16 +82,6 @@ def test_the_switches_take_out_what_they_name():
         Design(architecture="yolo11n", edges="none")
 
 
-@pytest.fixture
-def shallow_resnets(monkeypatch):
-    """Every kind of layer, but fewer of each. tests/saved/test_runs.py has the whole networks."""
-    for name in "rtdetr-r18", "rtdetr-r50":
-        resnet, rest = rtdetr.VARIANTS[name]
-        shallow = resnet | {"depths": [1] * 4}, rest | {"decoder_layers": 2, "hidden_expansion": 0.5}
-        monkeypatch.setitem(rtdetr.VARIANTS, name, shallow)
-
-
-@pytest.mark.usefixtures("shallow_resnets")
 @pytest.mark.parametrize(
     ("design", "steps", "rate"),
     [
