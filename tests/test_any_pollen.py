@@ -11,6 +11,7 @@ import pollensynth as ps
 from pollensynth.evaluation.validate import calibrate
 from pollensynth.images import resize
 from pollensynth.inference.run import ANY_POLLEN
+from pollensynth.inference.scale import estimate_factor
 from pollensynth.recipe import load_recipe
 from pollensynth.sources.drawn import MORPHOLOGIES, draw_background, draw_grain
 from pollensynth.training.config import load_config
@@ -58,6 +59,25 @@ def test_each_photo_of_a_folder_is_read_at_its_own_scale(tmp_path):
         sizes = [float(row["size_px"]) for row in grains if row["image"] == f"{name}.jpg"]
         assert len(sizes) == pytest.approx(GRAINS, abs=1), name
         assert np.median(sizes) == pytest.approx(width, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("sample_zoom", [None, 0.4, 2.5])
+def test_a_few_grains_beside_a_scale_bar_give_their_scale(model, seed, sample_zoom):
+    rng = np.random.default_rng(seed)
+    pixels, widths = draw_background((2400, 1800), rng).astype(float), []
+    for corner in (0, 0), (0, 1200), (900, 0), (900, 700):
+        grain = draw_grain(list(MORPHOLOGIES.values())[rng.choice([0, 1, 5, 7])], rng)
+        widths.append(len(grain) / CROP_PER_GRAIN)
+        top, left = corner + rng.integers(100, 500, 2)
+        pixels[top : top + len(grain), left : left + len(grain)] *= grain / np.median(grain[0], axis=0)
+    image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    pen = ImageDraw.Draw(image)
+    pen.text((1850, 1600), "500 um", "black", ImageFont.load_default(60))
+    pen.rectangle((1700, 1680, 2250, 1698), "black")
+    own = model.card.grain_px / np.median(widths)
+    factor = estimate_factor(model.locator, [np.asarray(image)], sample_zoom and own * sample_zoom)
+    assert 1 / 1.5 < factor / own < 1.5
 
 
 @pytest.mark.parametrize("colour", [None, "black", "red", "white"])

@@ -28,6 +28,7 @@ TRIAL_STEP = 2**0.5
 RATED_BOXES = 12  # a trial is rated by this many of its detections
 CHECK_ZOOM = 1.22
 COARSE = 8  # busyness is judged at one part in this of the trial's scale
+VISITED = 0.02  # what is left of the busyness around a window that has been chosen
 MIN_RATING = 0.1
 # For a locator that knows any grain, which it finds over a sevenfold range of sizes.
 COARSE_LADDER = 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
@@ -229,11 +230,20 @@ def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None)
         factor = _centring(locator, rated(_centring(locator, found))[1] or found)
     if not usual:
         return factor
-    at_usual = rated(usual)[0]
-    is_clear = rating > at_usual + CLEARLY_BETTER and found.objectness.max() > threshold + CLEARLY_BETTER
-    # Grains that show at both scales are better boxed at their own, unless their size helps to name them.
-    is_same_grains = at_usual > threshold and rating >= at_usual and not locator.card.names_taxa
-    return factor if (is_clear or is_same_grains) and not _is_near(factor, usual) else usual
+    if _is_near(factor, usual):
+        return usual
+    if rating > rated(usual)[0] + CLEARLY_BETTER and found.objectness.max() > threshold + CLEARLY_BETTER:
+        return factor
+    # Grains that show at both scales are better boxed at their own.
+    boxes = np.array(spread_sample(list(found.boxes[np.argsort(found.objectness)])))
+    at_own, at_usual = (_objectness_again(locator, photos, boxes, each) for each in (factor, usual))
+    return factor if at_own >= at_usual > threshold else usual
+
+
+def _objectness_again(locator: Locator, photos: list[_Photo], boxes: np.ndarray, factor: float) -> float:
+    """Of these grains of the first photo, in the mean, when they are seen at this scale."""
+    views = _look_around(locator, photos, np.zeros(len(boxes), int), boxes, factor)
+    return float(np.mean([again.objectness[overlaps > 0.5].max(initial=0) for again, overlaps in views]))
 
 
 def _fit_taxa(locator: Locator, photos: list[_Photo]) -> float | None:
@@ -275,13 +285,9 @@ def _rating(locator: Locator, photos: list[_Photo], factor: float) -> float:
     best = np.argsort(-found.scores, kind="stable")[:RATED_BOXES]
     merits = found.scores[best]
     for zoom in 1 / CHECK_ZOOM, CHECK_ZOOM:
-        side = locator.tile / (factor * zoom)
-        views = [
-            (owner, np.append(centre - side / 2, centre + side / 2))
-            for owner, centre in zip(owners[best], box_centres(found.boxes[best]), strict=True)
-        ]
-        for row, again in enumerate(_look(locator, photos, views, factor * zoom)):
-            steadiness = np.clip((box_iou(found.boxes[best[[row]]], again.boxes)[0] - 0.6) / 0.25, 0, 1)
+        views = _look_around(locator, photos, owners[best], found.boxes[best], factor * zoom)
+        for row, (again, overlaps) in enumerate(views):
+            steadiness = np.clip((overlaps - 0.6) / 0.25, 0, 1)
             merits[row] += (again.scores * steadiness).max(initial=0)
     return _mean_of_best(merits / 3)
 
@@ -300,10 +306,20 @@ def _trial(
     views = [
         (index, window)
         for index, photo in enumerate(photos)
-        for window in _busiest_windows(photo, factor, locator.tile)[:per_photo]
+        for window in _busiest_windows(photo, factor, locator.tile, per_photo)
     ]
     parts = list(_look(locator, photos, views, factor))
     return join(parts), np.repeat([index for index, _ in views], [len(part.boxes) for part in parts])
+
+
+def _look_around(
+    locator: Locator, photos: list[_Photo], owners: np.ndarray, boxes: np.ndarray, factor: float
+) -> Iterator[tuple[Detections, np.ndarray]]:
+    """What is found in a tile around each box, and the IoU of each find with that box."""
+    reach = locator.tile / factor / 2
+    windows = np.hstack([box_centres(boxes) - reach, box_centres(boxes) + reach])
+    found = _look(locator, photos, list(zip(owners, windows, strict=True)), factor)
+    return ((again, box_iou(box[None], again.boxes)[0]) for box, again in zip(boxes, found, strict=True))
 
 
 def _look(
@@ -324,10 +340,19 @@ def _look(
         yield replace(found, boxes=found.boxes / factor + corner)[whole & is_grain[found.classes]]
 
 
-def _busiest_windows(photo: _Photo, factor: float, tile: int) -> np.ndarray:
-    """Ranked by detail of about a grain's size. A median leaves the rim of the field of view out of that."""
-    small = photo.view(np.array([0, 0, *photo.size]), factor / COARSE)[0]
+def _busiest_windows(photo: _Photo, factor: float, tile: int, most: int) -> Iterator[np.ndarray]:
+    """Centred on detail of about a grain's size, as a grid would cut the few grains of a sparse slide.
+
+    A median leaves the rim of the field of view out of that detail.
+    """
+    small, side = photo.view(np.array([0, 0, *photo.size]), factor / COARSE)[0], tile // COARSE
     detail = cv2.absdiff(small, cv2.medianBlur(small, 11)).astype(np.float32) ** 2
-    windows = np.array(tile_windows(size_of(small), tile // COARSE))
-    busyness = [detail[y0:y1, x0:x1].sum() for x0, y0, x1, y1 in windows]
-    return windows[np.argsort(busyness, kind="stable")[::-1]] * COARSE / factor
+    busyness, size = cv2.GaussianBlur(detail.sum(axis=2), (0, 0), side / 5) + 1, np.array(size_of(small))
+    for _ in range(min(most, len(tile_windows(size_of(small), side)))):
+        peak = np.array(cv2.minMaxLoc(busyness)[3])
+        x, y = corner = np.clip(peak - side // 2, 0, np.maximum(size - side, 0))
+        yield np.append(corner, corner + side) * COARSE / factor
+        busyness[y : y + side, x : x + side] = 0
+        # A scale bar or a caption is busier than any grain, and must not take every window.
+        (x0, y0), (x1, y1) = np.maximum(peak - size // 4, 0), peak + size // 4
+        busyness[y0:y1, x0:x1] *= VISITED
