@@ -108,6 +108,12 @@ def is_imagej_header(row: Sequence[str]) -> bool:
     return {"bx", "by"} <= set(_plain(row)) or (measured and bool({"X", "XM"} & set(row)))
 
 
+def is_imagej_summary(header: Sequence[str], row: Sequence[str]) -> bool:
+    """Results > Summarize adds rows of statistics, and names them in the column Label."""
+    is_imagej = is_imagej_header(header) or list(header[:2]) == ["", "Label"]
+    return is_imagej and dict(zip(header, row, strict=False)).get("Label") in ("Mean", "SD", "Min", "Max")
+
+
 def names_a_point(row: Sequence[str]) -> bool:
     """Whether it has headings for a position, in any unit."""
     pattern = r"(b|c|bbox|box|pos|position|cent(er|re|roid))?{}(min|0|1|m|c|pos|cent(er|re|roid))?(.?m)?"

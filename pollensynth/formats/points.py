@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from pollensynth.formats.annotations import Region
 from pollensynth.formats.assemble import Record
-from pollensynth.formats.columns import Columns, columns_of_points, image_title
+from pollensynth.formats.columns import Columns, columns_of_points, image_title, is_imagej_summary
 from pollensynth.formats.finder import NO_PARTNER, ImageFinder
 from pollensynth.formats.parsing import glimpse, nonblank, number, parsing
 from pollensynth.formats.rows import Rows, is_remark, refuse_grouped_digits
@@ -51,7 +51,11 @@ def _layout(rows: Rows) -> tuple[Columns, dict[int, list[str]]] | None:
     """The columns, and the rows of data."""
     for line, header in rows.items():
         if columns_of_points(header, ()):
-            data = {later: row for later, row in rows.items() if later > line and not _is_remark(row)}
+            data = {
+                later: row
+                for later, row in rows.items()
+                if later > line and not (_is_remark(row) or is_imagej_summary(header, row))
+            }
             columns = columns_of_points(header, next(iter(data.values()), ()))
             return (columns, data) if columns and data else None
     return None

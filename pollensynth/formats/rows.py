@@ -13,7 +13,6 @@ from pollensynth.formats.parsing import glimpse, is_image_name, parsing, read_li
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
 FEWEST_CELLS = 5  # in a row with a box
-_IMAGEJ_SUMMARY = {"Mean", "SD", "Min", "Max"}  # the rows that Results > Summarize adds
 
 Rows = dict[int, list[str]]  # by line number
 
@@ -52,13 +51,12 @@ def first_rows(file: Path) -> list[Rows]:
 
 
 def is_remark(row: Sequence[str]) -> bool:
-    """A blank row, a note, a row of units, totals or statistics, or the header again."""
+    """A blank row, a note, a row of units or totals, or the header again."""
     if any(map(is_image_name, row)):
         return False
     filled = [cell.lower() for cell in row if cell]
     has_numbers = any(re.match(r"[-+.]?\d", cell) for cell in filled)
-    is_summary = not _IMAGEJ_SUMMARY.isdisjoint(row[:2])
-    return len(filled) <= 2 or not has_numbers or is_summary or filled[0].rstrip(":") in ("total", "sum")
+    return len(filled) <= 2 or not has_numbers or filled[0].rstrip(":") in ("total", "sum")
 
 
 def refuse_grouped_digits(file: str, cells: list[tuple[int, str]]) -> None:

@@ -19,6 +19,7 @@ from pollensynth.formats.columns import (
     hints_at_centres,
     image_title,
     is_imagej_header,
+    is_imagej_summary,
     may_be_centres,
     names_a_point,
 )
@@ -38,7 +39,7 @@ from pollensynth.formats.shapes import settle_unnamed
 from pollensynth.formats.splits import split_named
 from pollensynth.images import image_size
 
-_COORDINATES = ("x", "y", "x2", "y2", "cx", "cy", "w", "h")
+_COORDINATES = ("x", "y", "x2", "y2", "x3", "y3", "x4", "y4", "cx", "cy", "w", "h")
 _NAME_THE_POINT = "Head those columns `cx` and `cy` for the centre, or `left` and `top` for the corner"
 
 
@@ -156,7 +157,7 @@ def _entries(file: str, rows: Rows, layout: _Layout) -> dict[int, dict[str, str]
     """The cells of each row of data, by meaning."""
     entries, is_imagej = {}, is_imagej_header(layout.header)
     for line, row in rows.items():
-        if line < layout.start or is_remark(row):
+        if line < layout.start or is_remark(row) or is_imagej_summary(layout.header, row):
             continue
         entry = {meaning: row[index] if index < len(row) else "" for meaning, index in layout.columns.items()}
         if any("\n" in cell for cell in entry.values()):

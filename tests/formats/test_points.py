@@ -72,6 +72,7 @@ FILES = {
         " ,Label,Area,X,Y\n1,,0,84,66\n2,,0,245,95\n3,Mean,0,164.5,80.5\n4,SD,0,113.8,20.5\n5,Min,0,84,66\n",
         ["pollen"] * 2,
     ),
+    "by size.csv": ("image,class,x,y\na,Min,84,66\na,Max,245,95\n", ["Min", "Max"]),
     "a.csv": ("x,y\n84,66\n245,95\n", ["pollen"] * 2),
     "a_points.csv": ("index,axis-0,axis-1\n0,66,84\n1,95,245\n", ["pollen"] * 2),
     "a.json": (json.dumps({"shapes": SHAPES}), NAMES),
