@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
@@ -31,6 +32,13 @@ def pollensynth(*arguments, cwd="."):
 def cold_start(*arguments, **options):
     """Run it in a process of its own, for a test of what only a new process shows."""
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def wait_for(condition, alive=lambda: True):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert alive() and time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def command_after(code):

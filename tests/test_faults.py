@@ -7,7 +7,6 @@ import signal
 import struct
 import subprocess
 import sys
-import time
 import zlib
 from contextlib import suppress
 
@@ -23,7 +22,7 @@ from pollensynth.images import read_rgb
 from pollensynth.recipe import Recipe, load_recipe
 from pollensynth.sources.drawn import drawn_folder
 from pollensynth.staging import drafts_of
-from tests.command import cold_start, command_after
+from tests.command import cold_start, command_after, wait_for
 from tests.counting.discs import write_slide
 
 SCENES = "synthesis={images: 120, size: 192, grain_px: 24, grains: [2, 8]}"
@@ -35,13 +34,6 @@ NEVER_ENDS = (
 
 def digests(root):
     return {path.relative_to(root): file_digest(path) for path in root.glob("*/**/*.*")}
-
-
-def wait_for(condition, alive):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert alive() and time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def completion_records(out):

@@ -59,6 +59,7 @@ class Session:
         self.fault: str | None = None  # why nothing is learnt
         self.version, self.is_tallied = 0, True
         self._drawn: int | None = None  # the row that the audit waits for
+        self._redrawn = np.zeros(0, int)  # rows whose box was drawn or moved, if only until an undo
         self._wake, self._closing = Event(), Event()
         self._worker = Thread(target=self._work, daemon=True)
         self._update()
@@ -81,6 +82,8 @@ class Session:
     def _update(self) -> None:
         actions = self.journal.actions
         self.answered = with_answers(self.scanned, actions)
+        redrawn = np.flatnonzero((self.answered.rows < 0) | self.answered.moved)
+        self._redrawn = np.union1d(self._redrawn, redrawn)
         if self.points is None:
             self.grains = with_learnt(self.root, self.answered, actions)
         else:
@@ -137,8 +140,8 @@ class Session:
         return projection
 
     def _embed_changed(self, projection: Projection) -> None:
-        grains = self.grains
-        rows = np.flatnonzero((grains.rows < 0) | grains.moved)
+        with self.lock:
+            grains, rows = self.grains, self._redrawn
         list(self.embedder.fill(grains, rows))
         points = self.embedder.points(grains, rows, projection)
         with self.lock:
@@ -154,8 +157,9 @@ class Session:
     def _record(self, action: Action) -> str:
         self.journal.append(action)
         self.is_tallied = False
+        boxes = self.grains.boxes
         self._update()
-        if any(answer.moved for answer in action.answers) or len(self.grains) > len(self.scanned):
+        if not np.array_equal(boxes, self.grains.boxes):
             self._wake.set()
         return action.key
 

@@ -23,6 +23,7 @@ from pollensynth.counting.outputs import corrected
 from pollensynth.review.embeddings import CACHE
 from pollensynth.review.relink import relink
 from pollensynth.review.server import open_review
+from tests.command import wait_for
 from tests.counting.discs import discs, write_slide
 from tests.review.rows import BLUE, LARGE, NAMED, SMALL, ids_in, tallied
 from tests.saved.test_counts import SAVED
@@ -219,3 +220,17 @@ def test_a_count_of_the_first_release_is_reviewed_from_its_crops(serving, tmp_pa
         assert picture(f"{address}grains/4")[56, 56].argmax() == 2
         call(address, "name", ids=[8], label="Alnus")
     assert tallied(root)["Alnus"] == 1
+
+
+def test_an_undone_move_gives_the_grain_its_own_likeness_again(out, serving):
+    def likest():
+        [group] = call(address, "gallery", shown="counted", order="likeness", like=1)["groups"]
+        return group["ids"]
+
+    with serving(out) as address:
+        learnt(address)
+        before = likest()
+        key = call(address, "move", id=1, box=[25, 115, 55, 145])["key"]
+        wait_for(lambda: likest() != before)
+        call(address, "undo", key=key)
+        wait_for(lambda: likest() == before)
