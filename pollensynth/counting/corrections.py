@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -164,6 +165,11 @@ class Grains:
     @property
     def moved(self) -> np.ndarray:
         return (self.boxes != self.anchors).any(axis=1)
+
+    @cached_property
+    def read_at_px(self) -> np.ndarray:
+        """The typical grain's width, by the scale that each one's frame was read at."""
+        return np.array([frame.scale.grain_px for _, frame in self.stored.frames])[self.frames]
 
     def rows_of(self, ids: Sequence[int]) -> np.ndarray:
         """-1 for an id that no grain has."""

@@ -9,7 +9,6 @@ import numpy as np
 from pollensynth.boxes import box_sizes
 from pollensynth.counting.corrections import NOT_POLLEN, Grains
 from pollensynth.inference.policy import UNFAMILIAR
-from pollensynth.pixel_size import ImageScale
 from pollensynth.taxonomy import MARKER, POLLEN, UNKNOWN
 
 Level = Literal["ok", "check", "unreliable"]
@@ -52,7 +51,7 @@ def judge(grains: Grains, sample: int, rows: np.ndarray) -> Verdict:
     counted, doubted = rows[is_counted], rows[is_counted & is_open]
     reasons = [
         *_of_finding(grains, len(counted), doubted, rows[~is_counted & is_open]),
-        *_of_scale(grains, counted, [frame.scale for _, frame in grains.stored.frames]),
+        *_of_scale(grains, counted),
         *_of_naming(grains, counted, doubted, stored.columns.get("unfamiliarity")),
     ]
     if grains.stored.study.method == "lycopodium" and MARKER not in grains.policy.roles.values():
@@ -92,10 +91,9 @@ def _of_finding(grains: Grains, total: int, doubted: np.ndarray, missed: np.ndar
         )
 
 
-def _of_scale(grains: Grains, counted: np.ndarray, scales: Sequence[ImageScale]) -> Iterator[Reason]:
+def _of_scale(grains: Grains, counted: np.ndarray) -> Iterator[Reason]:
     if len(counted):
-        sizes = box_sizes(grains.boxes[counted])
-        read_at = np.array([scales[frame].grain_px for frame in grains.frames[counted].tolist()])
+        sizes, read_at = box_sizes(grains.boxes[counted]), grains.read_at_px[counted]
         if not WORKING_SIZES[0] < np.median(sizes / read_at) < WORKING_SIZES[1]:
             yield Reason(
                 "check",
