@@ -1,7 +1,7 @@
 """The one image reader and writer. Pixels are upright RGB uint8 of shape (height, width, 3)."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -203,6 +203,13 @@ def scaled_size(size: tuple[int, int], scale: float) -> tuple[int, int]:
 def size_of(pixels: np.ndarray) -> tuple[int, int]:
     """(width, height)."""
     return pixels.shape[1], pixels.shape[0]
+
+
+def square_around(pixels: np.ndarray, box_xyxy: Iterable[float], growth: float) -> np.ndarray:
+    """Its side is `growth` times the box's longer one. Past the image's edge, the last pixels repeat."""
+    x0, y0, x1, y1 = box_xyxy
+    side = max(2, round(growth * max(x1 - x0, y1 - y0)))
+    return cv2.getRectSubPix(pixels, (side, side), ((x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2))
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

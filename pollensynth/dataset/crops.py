@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
@@ -19,7 +18,7 @@ from pollensynth.errors import UserError, first_line
 from pollensynth.formats.annotations import Region
 from pollensynth.grains.harvest import Harvest
 from pollensynth.grains.quick import resample_to_fit
-from pollensynth.images import encode_jpeg, read_rgb
+from pollensynth.images import encode_jpeg, read_rgb, square_around
 from pollensynth.parallel import parallel_map
 from pollensynth.storage import write_atomically
 
@@ -122,10 +121,9 @@ def _cut(job: tuple[Path, list[Region]], with_surroundings: bool) -> list[tuple[
     pixels, crops, surround = read_rgb(path), [], WIDE_SURROUND if with_surroundings else SURROUND
     for grain in grains:
         x0, y0, x1, y1 = grain.box_xyxy
-        side = max(2, round(surround * max(x1 - x0, y1 - y0)))
-        crop = cv2.getRectSubPix(pixels, (side, side), ((x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2))
-        crop = resample_to_fit(crop, round(surround * MOST_BOX_PX))
-        box = len(crop) / 2 * (1 + np.array([x0 - x1, y0 - y1, x1 - x0, y1 - y0]) / side)
+        square = square_around(pixels, grain.box_xyxy, surround)
+        crop = resample_to_fit(square, round(surround * MOST_BOX_PX))
+        box = len(crop) / 2 * (1 + np.array([x0 - x1, y0 - y1, x1 - x0, y1 - y0]) / len(square))
         size = float(box_sizes(as_boxes(grain.box_xyxy))[0])
         facts = RealCrop(grain.label, grain.group or "", size, tuple(box.tolist()), with_surroundings)
         crops.append((facts, encode_jpeg(crop)))

@@ -11,13 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pollensynth.images import resize, size_of
+from pollensynth.images import resize, size_of, square_around
 from pollensynth.inference.detections import Detections
 from pollensynth.inference.merge import EDGE_PX
 from pollensynth.inference.novelty import (
@@ -62,11 +61,9 @@ class Framing(NamedTuple):
     def cut(self, pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         """uint8 (boxes, growths, side, side, 3), with each box in the middle and in its true proportions."""
         crops, size = self.blank(len(boxes)), (self.side, self.side)
-        for own, (x0, y0, x1, y1) in zip(crops, boxes.tolist(), strict=True):
-            middle = (x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2
+        for own, box in zip(crops, boxes.tolist(), strict=True):
             for crop, growth in zip(own, self.growths, strict=True):
-                width = max(2, round(growth * max(x1 - x0, y1 - y0)))
-                crop[:] = resize(cv2.getRectSubPix(pixels, (width, width), middle), size)
+                crop[:] = resize(square_around(pixels, box, growth), size)
         return crops
 
 
