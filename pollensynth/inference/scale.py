@@ -32,7 +32,7 @@ VISITED = 0.02  # what is left of the busyness around a window that has been cho
 MIN_RATING = 0.1
 # For a locator that knows any grain, which it finds over a sevenfold range of sizes.
 COARSE_LADDER = 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
-TILES_PER_PHOTO, FEWEST_TILES = 2, 8
+TILES_PER_PHOTO, FEWEST_TILES, WIDER_SEARCH = 2, 8, 4
 GLIMPSES, GLIMPSE_TILES = (6, 18, 54), 2  # so many grains would span a photo
 TAXON_ZOOMS, KNOWN_RATING = (1, 0.65, 1.5), 0.4
 NEAR_ENOUGH = 1.5  # a photo keeps its sample's scale if its own is within this factor
@@ -216,7 +216,7 @@ def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None)
     longest = max(max(photo.size) for photo in photos)
 
     @cache
-    def rated(factor: float) -> tuple[float, Detections]:
+    def rated(factor: float, tiles: int = tiles) -> tuple[float, Detections]:
         return _rated(locator, _trial(locator, photos, factor, tiles)[0], longest)
 
     if plain := _plain_grains(locator, photos):
@@ -227,7 +227,9 @@ def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None)
         rating, found = max(map(rated, ladder), key=lambda each: each[0] * bool(each[1]))
         if not found or (usual and _is_near(_centring(locator, found), usual)):
             return usual
-        factor = _centring(locator, rated(_centring(locator, found))[1] or found)
+        # A find or two may be debris, which is often the busiest thing on a slide.
+        more = tiles * (WIDER_SEARCH if len(found) < RATED_BOXES / 2 else 1)
+        factor = _centring(locator, rated(_centring(locator, found), more)[1] or found)
     if not usual:
         return factor
     if _is_near(factor, usual):
