@@ -238,8 +238,8 @@ def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None)
         return factor
     # Grains that show at both scales are better boxed at their own.
     boxes = np.array(spread_sample(list(found.boxes[np.argsort(found.objectness)])))
-    at_own, at_usual = (_objectness_again(locator, photos, boxes, each) for each in (factor, usual))
-    return factor if at_own >= at_usual > threshold else usual
+    at_both = all(_objectness_again(locator, photos, boxes, each) > threshold for each in (factor, usual))
+    return factor if at_both else usual
 
 
 def _objectness_again(locator: Locator, photos: list[_Photo], boxes: np.ndarray, factor: float) -> float:
