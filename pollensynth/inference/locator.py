@@ -13,6 +13,7 @@ from pollensynth.inference.blank_tiles import Filter, box_sums, busy_mask, to_po
 from pollensynth.inference.collage import Collage, busy_boxes, collages, cutting
 from pollensynth.inference.detections import Detections, join, no_detections
 from pollensynth.inference.engines import Engine, batch_size
+from pollensynth.inference.lettering import are_letters
 from pollensynth.inference.merge import EDGE_PX, best_rows, merge_tiles
 from pollensynth.inference.run import LocatorCard
 from pollensynth.tiling import BLACK_LEVEL, Window, cheapest_side, window_around, window_size
@@ -133,6 +134,7 @@ class Locator:
                 for index, tile in enumerate(chunk):
                     own = np.flatnonzero(owners == index)
                     kept = own[best_rows(boxes[own], scores[own].max(axis=1))]
+                    kept = kept[~are_letters(tile, boxes[kept])]
                     yield _in_the_light(Detections(boxes[kept], scores[kept]), tile)
 
 
