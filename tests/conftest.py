@@ -109,7 +109,7 @@ def run_scores(run):
 @pytest.fixture
 def brief_trials(monkeypatch):
     """An estimate of the scale gets less to go by, which is quicker, and no easier."""
-    monkeypatch.setattr("pollensynth.inference.scale.PIXELS_PER_TRIAL", 300_000)
+    monkeypatch.setattr("pollensynth.inference.trials.PIXELS_PER_TRIAL", 300_000)
 
 
 @pytest.fixture(scope="session")

@@ -2,33 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 
-import cv2
 import numpy as np
 
-from pollensynth.boxes import box_centres, box_iou, box_sizes, edge_gaps
+from pollensynth.boxes import box_sizes, edge_gaps
 from pollensynth.errors import UserError
-from pollensynth.images import resize, scaled_size, size_of
-from pollensynth.inference.detections import Detections, join
+from pollensynth.images import size_of
+from pollensynth.inference.detections import Detections
 from pollensynth.inference.locator import Locator
 from pollensynth.inference.merge import EDGE_PX
 from pollensynth.inference.run import Card, StageCard
+from pollensynth.inference.trials import Photo, look_around, trial
 from pollensynth.pixel_size import ESTIMATED, ImageScale
 from pollensynth.taxonomy import DEBRIS
-from pollensynth.tiling import tile_windows
 
 FACTORS = (0.02, 8)  # beyond these, a scale is surely a mistake
 USUAL_GRAIN_UM = 25
 PHOTOS = 8
-PIXELS_PER_TRIAL = 2_400_000
 LARGEST_FACTOR = 4
 TRIAL_STEP = 2**0.5
 RATED_BOXES = 12  # a trial is rated by this many of its detections
 CHECK_ZOOM = 1.22
-COARSE = 8  # busyness is judged at one part in this of the trial's scale
-VISITED = 0.02  # what is left of the busyness around a window that has been chosen
 MIN_RATING = 0.1
 # For a locator that knows any grain, which it finds over a sevenfold range of sizes.
 COARSE_LADDER = 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
@@ -88,31 +83,13 @@ def choose_scale(
     return ImageScale(factor, microns, source, card.grain_px / factor)
 
 
-class _Photo:
-    """With its halvings, from which each trial's scale is quickly reached."""
-
-    def __init__(self, pixels: np.ndarray) -> None:
-        self.size, self.levels = size_of(pixels), [pixels]
-        while min(self.levels[-1].shape[:2]) >= 32:
-            self.levels.append(
-                cv2.resize(self.levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-            )
-
-    def view(self, window: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
-        """A window resized by `factor`, and its corner once that is on the pixel grid."""
-        level = int(np.clip(-np.log2(factor), 0, len(self.levels) - 1))
-        x0, y0, x1, y1 = (np.maximum(window, 0) / 2**level).astype(int)
-        part = self.levels[level][y0:y1, x0:x1]
-        return resize(part, scaled_size(size_of(part), factor * 2**level)), np.array([x0, y0]) * 2**level
-
-
 def spread_sample[T](items: Sequence[T], count: int = PHOTOS) -> list[T]:
     return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).astype(int))]
 
 
 def estimate_factor(locator: Locator, images: list[np.ndarray], usual: float | None = None) -> float | None:
     """The locator's pixels for each of the photos', or None if it finds no grains at any size."""
-    photos = [_Photo(pixels) for pixels in images]
+    photos = [Photo(pixels) for pixels in images]
     if locator.card.goes_by_taxa:
         return _fit_taxa(locator, photos)
     factor = _fit_any_grains(locator, photos, usual)
@@ -123,14 +100,14 @@ def estimate_factor(locator: Locator, images: list[np.ndarray], usual: float | N
     )
 
 
-def _refine_by_taxa(locator: Locator, photos: list[_Photo], factor: float) -> float:
+def _refine_by_taxa(locator: Locator, photos: list[Photo], factor: float) -> float:
     """If the grains are of taxa that the locator knows, they are brought to the sizes that it learnt."""
-    trials = (_trial(locator, photos, factor * zoom, _tiles_each(photos) // 2)[0] for zoom in TAXON_ZOOMS)
+    trials = (trial(locator, photos, factor * zoom, _tiles_each(photos) // 2)[0] for zoom in TAXON_ZOOMS)
     found = max(trials, key=lambda each: _mean_of_best(each.scores))
     return _factor_of_taxa(locator.card, found) if _mean_of_best(found.scores) >= KNOWN_RATING else factor
 
 
-def _tiles_each(photos: list[_Photo]) -> int:
+def _tiles_each(photos: list[Photo]) -> int:
     return max(TILES_PER_PHOTO, FEWEST_TILES // len(photos))
 
 
@@ -164,7 +141,7 @@ def keeps_scale(
         return False
     # These may be the pores and meshes of far larger grains.
     zoom = max(size) / max(size_of(glance))
-    larger = _trial(locator, [_Photo(glance)], factor / DETAILS_ACROSS * zoom, 1)[0]
+    larger = trial(locator, [Photo(glance)], factor / DETAILS_ACROSS * zoom, 1)[0]
     is_larger = zoom * box_sizes(larger.boxes) > DETAILS_ACROSS / 2 * np.median(box_sizes(sure.boxes))
     return not (larger.objectness[is_larger] > locator.card.thresholds.grain + CLEARLY_BETTER).any()
 
@@ -188,7 +165,7 @@ def _is_near(factor: float, other: float) -> bool:
     return 1 / NEAR_ENOUGH < factor / other < NEAR_ENOUGH
 
 
-def _plain_grains(locator: Locator, photos: list[_Photo]) -> tuple[float, Detections] | None:
+def _plain_grains(locator: Locator, photos: list[Photo]) -> tuple[float, Detections] | None:
     """On most slides a few tiles show sure grains, which stay sure and keep their size when seen at their
     own scale. The whole ladder is then spared.
     """
@@ -198,10 +175,10 @@ def _plain_grains(locator: Locator, photos: list[_Photo]) -> tuple[float, Detect
         if (factor := across * locator.card.grain_px / longest) > COARSE_LADDER[0]:
             break
         few = spread_sample(photos, GLIMPSE_TILES + 1)
-        rating, found = _rated(locator, _trial(locator, few, factor, 1 if across < 10 else tiles)[0], longest)
+        rating, found = _rated(locator, trial(locator, few, factor, 1 if across < 10 else tiles)[0], longest)
         if rating > least:
             own = _centring(locator, found)
-            again, found = _rated(locator, _trial(locator, photos, own, tiles)[0], longest)
+            again, found = _rated(locator, trial(locator, photos, own, tiles)[0], longest)
             # A finer glimpse could take the details of these for grains, so there is none.
             is_same = (
                 found and np.median(found.objectness) > least and _is_near(_centring(locator, found), own)
@@ -210,14 +187,14 @@ def _plain_grains(locator: Locator, photos: list[_Photo]) -> tuple[float, Detect
     return None
 
 
-def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None) -> float | None:
+def _fit_any_grains(locator: Locator, photos: list[Photo], usual: float | None) -> float | None:
     """The factor that centres the sizes of the grains, as they are found where the scores are highest."""
     tiles, threshold = TILES_PER_PHOTO if usual else _tiles_each(photos), locator.card.thresholds.grain
     longest = max(max(photo.size) for photo in photos)
 
     @cache
     def rated(factor: float, tiles: int = tiles) -> tuple[float, Detections]:
-        return _rated(locator, _trial(locator, photos, factor, tiles)[0], longest)
+        return _rated(locator, trial(locator, photos, factor, tiles)[0], longest)
 
     if plain := _plain_grains(locator, photos):
         rating, found = plain
@@ -242,13 +219,13 @@ def _fit_any_grains(locator: Locator, photos: list[_Photo], usual: float | None)
     return factor if at_both else usual
 
 
-def _objectness_again(locator: Locator, photos: list[_Photo], boxes: np.ndarray, factor: float) -> float:
+def _objectness_again(locator: Locator, photos: list[Photo], boxes: np.ndarray, factor: float) -> float:
     """Of these grains of the first photo, in the mean, when they are seen at this scale."""
-    views = _look_around(locator, photos, np.zeros(len(boxes), int), boxes, factor)
+    views = look_around(locator, photos, np.zeros(len(boxes), int), boxes, factor)
     return float(np.mean([again.objectness[overlaps > 0.5].max(initial=0) for again, overlaps in views]))
 
 
-def _fit_taxa(locator: Locator, photos: list[_Photo]) -> float | None:
+def _fit_taxa(locator: Locator, photos: list[Photo]) -> float | None:
     """The network is tried at a ladder of scales. From the one where its scores are highest and steadiest,
     the factor is corrected until the grains found have the sizes that their classes had in training.
     """
@@ -259,7 +236,7 @@ def _fit_taxa(locator: Locator, photos: list[_Photo]) -> float | None:
             break
     factor = max(ratings, key=ratings.__getitem__)
     for _ in range(2):
-        found = _trial(locator, photos, factor)[0]
+        found = trial(locator, photos, factor)[0]
         # Dirt gets weak boxes at some size or other, and says nothing of the scale.
         if max(ratings.values()) < MIN_RATING or not any(found.objectness >= locator.card.thresholds.grain):
             return None
@@ -267,7 +244,7 @@ def _fit_taxa(locator: Locator, photos: list[_Photo]) -> float | None:
     return factor
 
 
-def _ladder(locator: Locator, photos: list[_Photo]) -> Iterator[float]:
+def _ladder(locator: Locator, photos: list[Photo]) -> Iterator[float]:
     """From the scale at which a photo is about three grains wide, upwards."""
     factor = 3 * locator.card.grain_px / max(max(photo.size) for photo in photos)
     while True:
@@ -277,17 +254,17 @@ def _ladder(locator: Locator, photos: list[_Photo]) -> Iterator[float]:
             return
 
 
-def _rating(locator: Locator, photos: list[_Photo], factor: float) -> float:
+def _rating(locator: Locator, photos: list[Photo], factor: float) -> float:
     """The mean of the best detections' merit.
 
     A true grain keeps its outline when the view zooms in and out. A false box, drawn around a clump
     or a detail at the wrong scale, keeps the size that the network expects.
     """
-    found, owners = _trial(locator, photos, factor)
+    found, owners = trial(locator, photos, factor)
     best = np.argsort(-found.scores, kind="stable")[:RATED_BOXES]
     merits = found.scores[best]
     for zoom in 1 / CHECK_ZOOM, CHECK_ZOOM:
-        views = _look_around(locator, photos, owners[best], found.boxes[best], factor * zoom)
+        views = look_around(locator, photos, owners[best], found.boxes[best], factor * zoom)
         for row, (again, overlaps) in enumerate(views):
             steadiness = np.clip((overlaps - 0.6) / 0.25, 0, 1)
             merits[row] += (again.scores * steadiness).max(initial=0)
@@ -298,63 +275,3 @@ def _mean_of_best(scores: np.ndarray) -> float:
     """Weighted towards the very best, so that a few grains are enough."""
     ranked = np.sort(np.append(scores, np.zeros(RATED_BOXES)))[::-1][:RATED_BOXES]
     return float(np.average(ranked, weights=1 / np.arange(1, RATED_BOXES + 1)))
-
-
-def _trial(
-    locator: Locator, photos: list[_Photo], factor: float, tiles: int | None = None
-) -> tuple[Detections, np.ndarray]:
-    """The grains in each photo's busiest tiles at this scale, and the index of each one's photo."""
-    per_photo = tiles or max(1, PIXELS_PER_TRIAL // locator.tile**2 // len(photos))
-    views = [
-        (index, window)
-        for index, photo in enumerate(photos)
-        for window in _busiest_windows(photo, factor, locator.tile, per_photo)
-    ]
-    parts = list(_look(locator, photos, views, factor))
-    return join(parts), np.repeat([index for index, _ in views], [len(part.boxes) for part in parts])
-
-
-def _look_around(
-    locator: Locator, photos: list[_Photo], owners: np.ndarray, boxes: np.ndarray, factor: float
-) -> Iterator[tuple[Detections, np.ndarray]]:
-    """What is found in a tile around each box, and the IoU of each find with that box."""
-    reach = locator.tile / factor / 2
-    windows = np.hstack([box_centres(boxes) - reach, box_centres(boxes) + reach])
-    found = _look(locator, photos, list(zip(owners, windows, strict=True)), factor)
-    return ((again, box_iou(box[None], again.boxes)[0]) for box, again in zip(boxes, found, strict=True))
-
-
-def _look(
-    locator: Locator, photos: list[_Photo], views: list[tuple[int, np.ndarray]], factor: float
-) -> Iterator[Detections]:
-    """The whole grains in each view, which is a photo's index and a window, in that photo's pixels."""
-    tiles, corners = [], []
-    for index, window in views:
-        pixels, corner = photos[index].view(window, factor)
-        tiles.append(pixels[: locator.tile, : locator.tile])
-        corners.append(np.tile(corner, 2))
-    # Debris comes in any size.
-    is_grain = np.array([role != DEBRIS for role in locator.card.roles.values()])
-    for found, tile, corner in zip(
-        map(locator.by_class, locator.detect_tiles(tiles)), tiles, corners, strict=True
-    ):
-        whole = edge_gaps(found.boxes, size_of(tile)) > EDGE_PX
-        yield replace(found, boxes=found.boxes / factor + corner)[whole & is_grain[found.classes]]
-
-
-def _busiest_windows(photo: _Photo, factor: float, tile: int, most: int) -> Iterator[np.ndarray]:
-    """Centred on detail of about a grain's size, as a grid would cut the few grains of a sparse slide.
-
-    A median leaves the rim of the field of view out of that detail.
-    """
-    small, side = photo.view(np.array([0, 0, *photo.size]), factor / COARSE)[0], tile // COARSE
-    detail = cv2.absdiff(small, cv2.medianBlur(small, 11)).astype(np.float32) ** 2
-    busyness, size = cv2.GaussianBlur(detail.sum(axis=2), (0, 0), side / 5) + 1, np.array(size_of(small))
-    for _ in range(min(most, len(tile_windows(size_of(small), side)))):
-        peak = np.array(cv2.minMaxLoc(busyness)[3])
-        x, y = corner = np.clip(peak - side // 2, 0, np.maximum(size - side, 0))
-        yield np.append(corner, corner + side) * COARSE / factor
-        busyness[y : y + side, x : x + side] = 0
-        # A scale bar or a caption is busier than any grain, and must not take every window.
-        (x0, y0), (x1, y1) = np.maximum(peak - size // 4, 0), peak + size // 4
-        busyness[y0:y1, x0:x1] *= VISITED

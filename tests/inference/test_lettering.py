@@ -27,7 +27,7 @@ def test_a_round_letter_is_known(colour, size, letter):
     pen = ImageDraw.Draw(image)
     pen.text((30, 40), f"4{letter}0", colour, font)
     box = pen.textbbox((30 + font.getlength("4"), 40), letter, font)
-    assert are_letters(saved(image), np.array([box]) + [-2.0, -2, 2, 2]).all()
+    assert are_letters(saved(image), np.add([box], [-2.0, -2, 2, 2])).all()
 
 
 @pytest.mark.parametrize(
