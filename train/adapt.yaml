@@ -2,6 +2,5 @@
 batch: 6
 steps: 400
 learning_rate: 0.001
-compile: false
 classifier:  # where the count has several names
   crops_per_class: 80

@@ -74,7 +74,7 @@ class TrainConfig(Settings, Design):
     real_weight: PositiveFloat = 8  # how much likelier a real grain is to be drawn than a pasted one
     unaimed: float = Field(0.15, ge=0, le=1)  # the share of views that go anywhere, and not to a grain
     precision: Precision = "auto"
-    compile: bool = True  # on a CUDA GPU
+    compile: bool = False  # on a CUDA GPU
     check_every: PositiveInt = 1000  # steps
     check_images: PositiveInt = 100
     patience: PositiveInt | None = 10  # checks with no gain
