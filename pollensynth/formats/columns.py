@@ -110,8 +110,9 @@ def is_imagej_header(row: Sequence[str]) -> bool:
 
 def is_imagej_summary(header: Sequence[str], row: Sequence[str]) -> bool:
     """Results > Summarize adds rows of statistics, and names them in the column Label."""
-    is_imagej = is_imagej_header(header) or list(header[:2]) == ["", "Label"]
-    return is_imagej and dict(zip(header, row, strict=False)).get("Label") in ("Mean", "SD", "Min", "Max")
+    if dict(zip(header, row, strict=False)).get("Label") not in ("Mean", "SD", "Min", "Max"):
+        return False
+    return is_imagej_header(header) or list(header[:2]) == ["", "Label"]
 
 
 def names_a_point(row: Sequence[str]) -> bool:

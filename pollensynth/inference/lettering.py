@@ -22,6 +22,8 @@ MOST_INK_IN_TILE = 0.25  # beyond this, the pure colour is the slide's own
 
 def are_letters(tile: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     letters = np.zeros(len(boxes), bool)
+    if not len(boxes):
+        return letters
     red, green, blue = cv2.split(tile)
     lowest, highest = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
     is_pure = (lowest >= WHITE) | (highest - lowest >= VIVID)
